@@ -1,0 +1,38 @@
+"""Errors that a user can fix, and the checks that raise them."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+
+class KanmixError(ValueError):
+    """Bad input. The command line prints the message alone, with no traceback."""
+
+
+def unknown(kind: str, name: object, allowed: Iterable[object]) -> KanmixError:
+    """The error for a name that is not among `allowed`, with the nearest one that is."""
+    names = sorted(map(str, allowed))
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return KanmixError(f"Unknown {kind} {name!r}.{hint} Allowed: {', '.join(names) or 'none'}.")
+
+
+def check_int(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise KanmixError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def check_odd(name: str, value: Any) -> int:
+    if check_int(name, value) % 2 == 0:
+        raise KanmixError(f"{name} must be odd, so that the map keeps its size, not {value}.")
+    return int(value)
+
+
+def check_size(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
+    """Read one side, or a (height, width) pair."""
+    sides = value if isinstance(value, Sequence) and not isinstance(value, str) else (value, value)
+    if len(sides) != 2:
+        raise KanmixError(f"{name} must be one number or (height, width), not {value!r}.")
+    return check_int(name, sides[0], minimum), check_int(name, sides[1], minimum)
