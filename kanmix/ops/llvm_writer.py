@@ -1,0 +1,251 @@
+"""Write a SIMD function in Python, and turn it into machine code for this CPU with llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+import torch
+from llvmlite import ir
+
+INDEX, INT32, FLOAT, POINTER = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.PointerType()
+
+
+@functools.cache
+def host_lanes() -> int:
+    """How many float32 values a vector register of this CPU holds."""
+    features = llvm.get_host_cpu_features()
+    return 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+
+
+class Value:
+    """An index, a float or a vector of floats in the function being written. Operators emit code."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.ir = builder, value
+
+    def like(self, other: Value | float) -> Value:
+        """`other`, as a constant of this value's type if it is a Python number."""
+        if isinstance(other, Value):
+            return other
+        kind = self.ir.type
+        constant = [float(other)] * kind.count if isinstance(kind, ir.VectorType) else other
+        return Value(self.builder, ir.Constant(kind, constant))
+
+    def _emit(self, for_index: str, for_float: str, other: Value | float) -> Value:
+        operands = self.ir, self.like(other).ir
+        if self.ir.type == INDEX:
+            return Value(self.builder, getattr(self.builder, for_index)(*operands))
+        # 'contract' allows fused multiply-adds and nothing else.
+        return Value(self.builder, getattr(self.builder, for_float)(*operands, flags=["contract"]))
+
+    def __add__(self, other: Value | float) -> Value:
+        return self._emit("add", "fadd", other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self._emit("sub", "fsub", other)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self._emit("mul", "fmul", other)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self._emit("sdiv", "fdiv", other)
+
+    def __mod__(self, other: Value | float) -> Value:
+        return self._emit("srem", "frem", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
+
+    def __neg__(self) -> Value:
+        return Value(self.builder, self.builder.fneg(self.ir))
+
+    def _compare(self, relation: str, other: Value | float) -> Value:
+        compare = self.builder.icmp_signed if self.ir.type == INDEX else self.builder.fcmp_ordered
+        return Value(self.builder, compare(relation, self.ir, self.like(other).ir))
+
+    def __lt__(self, other: Value | float) -> Value:
+        return self._compare("<", other)
+
+    def __gt__(self, other: Value | float) -> Value:
+        return self._compare(">", other)
+
+    def __and__(self, other: Value) -> Value:
+        return Value(self.builder, self.builder.and_(self.ir, other.ir))
+
+    def replace_where(self, condition: Value, other: Value | float) -> Value:
+        return Value(self.builder, self.builder.select(condition.ir, self.like(other).ir, self.ir))
+
+    # Both leave a NaN as it is.
+    def at_least(self, bound: Value | float) -> Value:
+        return self.replace_where(self < bound, bound)
+
+    def at_most(self, bound: Value | float) -> Value:
+        return self.replace_where(self > bound, bound)
+
+    def shift_bits_left(self, count: int) -> Value:
+        """The floats whose bit patterns are those of this vector, shifted."""
+        integers = ir.VectorType(INT32, self.ir.type.count)
+        counts = ir.Constant(integers, [count] * integers.count)
+        shifted = self.builder.shl(self.builder.bitcast(self.ir, integers), counts)
+        return Value(self.builder, self.builder.bitcast(shifted, self.ir.type))
+
+
+class Variable:
+    """A value that changes in a loop. The optimiser keeps it in a register."""
+
+    def __init__(self, start: Value) -> None:
+        self.builder, self.type = start.builder, start.ir.type
+        with self.builder.goto_entry_block():
+            self.slot = self.builder.alloca(self.type)
+        self.set(start)
+
+    def get(self) -> Value:
+        return Value(self.builder, self.builder.load(self.slot, typ=self.type))
+
+    def set(self, value: Value) -> None:
+        self.builder.store(value.ir, self.slot)
+
+    def add(self, value: Value) -> None:
+        self.set(self.get() + value)
+
+
+class Floats:
+    """A pointer to float32 values. `floats + n` is the pointer n values on; `floats[n]` the vector there."""
+
+    def __init__(self, writer: Writer, pointer: ir.Value) -> None:
+        self.writer, self.builder, self.pointer = writer, writer.builder, pointer
+
+    def __add__(self, offset: Value | int) -> Floats:
+        steps = [self.writer.index(offset).ir]
+        return Floats(self.writer, self.builder.gep(self.pointer, steps, source_etype=FLOAT))
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return Value(
+            self.builder, self.builder.load((self + offset).pointer, typ=self.writer.vector, align=4)
+        )
+
+    def __setitem__(self, offset: Value | int, value: Value) -> None:
+        self.builder.store(value.ir, (self + offset).pointer, align=4)
+
+    def scalar(self, offset: Value | int) -> Value:
+        return Value(self.builder, self.builder.load((self + offset).pointer, typ=FLOAT, align=4))
+
+    def splat(self, offset: Value | int) -> Value:
+        """One value, in every lane of a vector."""
+        blank = ir.Constant(self.writer.vector, None)
+        first = self.builder.insert_element(blank, self.scalar(offset).ir, INT32(0))
+        lanes = ir.Constant(ir.VectorType(INT32, self.writer.lanes), None)
+        return Value(self.builder, self.builder.shuffle_vector(first, blank, lanes))
+
+
+class Writer:
+    """Writes `void kernel(int64 *arguments)`. Its work is split into shares, which threads take in turn."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
+        self.module = ir.Module()
+        self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
+        entry, body = self.function.append_basic_block(), self.function.append_basic_block()
+        self.builder = ir.IRBuilder(entry)
+        self.builder.branch(body)
+        self.builder.position_at_end(body)
+        self._arguments_read = 1  # the first counts the shares that have been taken
+        self.share_count = self.next_index()
+
+    def index(self, value: Value | int) -> Value:
+        return value if isinstance(value, Value) else Value(self.builder, INDEX(value))
+
+    def zeros(self) -> Value:
+        return Value(self.builder, ir.Constant(self.vector, None))
+
+    def next_index(self) -> Value:
+        """The next argument, as a number."""
+        slot = self.builder.gep(self.function.args[0], [INDEX(self._arguments_read)], source_etype=INDEX)
+        self._arguments_read += 1
+        return Value(self.builder, self.builder.load(slot, typ=INDEX))
+
+    def next_floats(self) -> Floats:
+        """The next argument, as the address of a tensor."""
+        return Floats(self, self.builder.inttoptr(self.next_index().ir, POINTER))
+
+    def when(self, condition: Value) -> AbstractContextManager[Any]:
+        return self.builder.if_then(condition.ir)
+
+    @contextmanager
+    def _repeat(self, advance: Callable[[], Value], stop: Value | int) -> Iterator[Value]:
+        test, body, after = (self.function.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        position = advance()
+        self.builder.cbranch((position < stop).ir, body, after)
+        self.builder.position_at_end(body)
+        yield position
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    @contextmanager
+    def loop(self, stop: Value | int, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
+        counter = Variable(self.index(start))
+        with self._repeat(counter.get, stop) as position:
+            yield position
+            counter.set(position + step)
+
+    def each_share(self) -> AbstractContextManager[Value]:
+        """Loop over the shares that no other thread has taken."""
+        taken = self.builder.bitcast(self.function.args[0], INDEX.as_pointer())
+
+        def take() -> Value:
+            return Value(self.builder, self.builder.atomic_rmw("add", taken, INDEX(1), "monotonic"))
+
+        return self._repeat(take, self.share_count)
+
+    def compile(self) -> Kernel:
+        self.builder.ret_void()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=3, jit=True
+        )
+        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        module = llvm.parse_assembly(str(self.module))
+        module.verify()
+        # The code is vectorised and unrolled as written, so the light pipeline is enough, and quicker.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return Kernel(llvm.create_mcjit_compiler(module, machine))
+
+
+class Kernel:
+    """Machine code from a `Writer`."""
+
+    def __init__(self, engine: llvm.ExecutionEngine) -> None:
+        engine.finalize_object()
+        self._engine = engine  # owns the code
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("kernel"))
+
+    def run(self, shares: int, arguments: Sequence[torch.Tensor | int]) -> None:
+        values = [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in arguments]
+        packed = (ctypes.c_int64 * (len(values) + 2))(0, shares, *values)
+        if shares == 1:
+            self._function(packed)
+        elif parallel := _openmp_parallel():
+            parallel(self._function, packed, torch.get_num_threads(), 0)
+        else:
+            with ThreadPoolExecutor(shares) as pool:
+                list(pool.map(self._function, [packed] * shares))
+
+
+@functools.cache
+def _openmp_parallel() -> Callable[..., Any] | None:
+    """The entry to torch's own threads. They spin between its operations, and would starve any others."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
