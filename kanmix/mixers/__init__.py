@@ -1,0 +1,20 @@
+"""Mixers: modules from (B, C, H, W) to the same shape, built from a width and a grid size."""
+
+from .axis import AxisMixer
+from .baselines import Attention, DepthwiseConv, Identity, Pooling, SepConv
+from .low_rank import LowRankGlobal
+from .multipatch import MultiPatchRBFKAN
+from .patch_kan import PatchKAN, PatchMLP
+
+__all__ = [
+    "Attention",
+    "AxisMixer",
+    "DepthwiseConv",
+    "Identity",
+    "LowRankGlobal",
+    "MultiPatchRBFKAN",
+    "PatchKAN",
+    "PatchMLP",
+    "Pooling",
+    "SepConv",
+]

@@ -1,0 +1,89 @@
+"""The mixers that a KAN has to beat."""
+
+import torch.nn.functional as F
+from einops.layers.torch import Rearrange
+from timm.models.metaformer import StarReLU
+from torch import Tensor, nn
+
+from ..errors import KanmixError, check_int, check_odd
+from ..registry import MIXERS
+
+
+def _depthwise(dim: int, kernel_size: int, bias: bool) -> nn.Conv2d:
+    padding = check_odd("kernel_size", kernel_size) // 2
+    return nn.Conv2d(dim, dim, kernel_size, padding=padding, groups=dim, bias=bias)
+
+
+@MIXERS.register_module()
+class Identity(nn.Module):
+    """No mixing, as in IdentityFormer."""
+
+    def __init__(self, dim: int, grid_size: tuple[int, int]) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+@MIXERS.register_module()
+class Pooling(nn.Module):
+    """PoolFormer's mixer: the local mean, less the input."""
+
+    def __init__(self, dim: int, grid_size: tuple[int, int], pool_size: int = 3) -> None:
+        super().__init__()
+        padding = check_odd("pool_size", pool_size) // 2
+        self.pool = nn.AvgPool2d(pool_size, stride=1, padding=padding, count_include_pad=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.pool(x) - x
+
+
+@MIXERS.register_module()
+class DepthwiseConv(nn.Module):
+    """One depthwise convolution, as in ConvNeXt."""
+
+    def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7) -> None:
+        super().__init__()
+        self.conv = _depthwise(dim, kernel_size, bias=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(x)
+
+
+@MIXERS.register_module()
+class SepConv(nn.Module):
+    """ConvFormer's mixer: widen, StarReLU, a depthwise convolution, narrow."""
+
+    def __init__(
+        self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7, expansion_ratio: float = 2
+    ) -> None:
+        super().__init__()
+        hidden = check_int("expansion_ratio × dim", int(expansion_ratio * dim))
+        self.widen = nn.Conv2d(dim, hidden, 1, bias=False)
+        self.act = StarReLU()
+        self.conv = _depthwise(hidden, kernel_size, bias=False)
+        self.narrow = nn.Conv2d(hidden, dim, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.narrow(self.conv(self.act(self.widen(x))))
+
+
+@MIXERS.register_module()
+class Attention(nn.Module):
+    """Multi-head self-attention over all positions. By default the heads are about 32 channels wide."""
+
+    def __init__(self, dim: int, grid_size: tuple[int, int], num_heads: int | None = None) -> None:
+        super().__init__()
+        divisors = [heads for heads in range(1, dim + 1) if dim % heads == 0]
+        if num_heads is None:
+            num_heads = min(divisors, key=lambda heads: abs(dim // heads - 32))
+        if num_heads not in divisors:
+            raise KanmixError(f"num_heads must divide the width {dim}, not {num_heads}. Allowed: {divisors}.")
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.split_heads = Rearrange("b n (part heads d) -> part b heads n d", part=3, heads=num_heads)
+        self.proj = nn.Linear(dim, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.split_heads(self.qkv(x.flatten(2).transpose(1, 2))).unbind(0)
+        tokens = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        return self.proj(tokens).transpose(1, 2).reshape_as(x)

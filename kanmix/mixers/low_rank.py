@@ -1,0 +1,52 @@
+"""The low-rank global mapping."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import check_int, check_size
+from ..registry import MIXERS
+
+
+def resample_factors(p: Tensor, q: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """P and Q, each (rank, H, W), on another grid.
+
+    P sums over positions, so it is scaled by the ratio of the areas: otherwise the global term
+    would grow with the image.
+    """
+    area_ratio = (p.shape[1] * p.shape[2]) / (height * width)
+    factors = torch.stack([p * area_ratio, q])
+    factors = F.interpolate(factors, size=[height, width], mode="bilinear", align_corners=False)
+    return factors[0], factors[1]
+
+
+@MIXERS.register_module()
+class LowRankGlobal(nn.Module):
+    """y + Q P y for each channel y, as a vector of H·W values, with rank min(`rank`, H·W).
+
+    The rows of P and the columns of Q are kept as (rank, H, W) images, so a checkpoint's shapes
+    record its grid. On any other grid they are resampled.
+    """
+
+    def __init__(self, dim: int, grid_size: tuple[int, int], rank: int = 64) -> None:
+        super().__init__()
+        height, width = check_size("grid_size", grid_size)
+        rank = min(check_int("rank", rank), height * width)
+        # The bounds of nn.Linear's own initialisation.
+        p_bound, q_bound = (height * width) ** -0.5, rank**-0.5
+        self.p = nn.Parameter(torch.empty(rank, height, width).uniform_(-p_bound, p_bound))
+        self.q = nn.Parameter(torch.empty(rank, height, width).uniform_(-q_bound, q_bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        p, q = self.factors(x.shape[2], x.shape[3])
+        modes = x.flatten(2) @ p.flatten(1).t()
+        return x + (modes @ q.flatten(1)).view_as(x)
+
+    def factors(self, height: int, width: int) -> tuple[Tensor, Tensor]:
+        """P and Q for a map of this size."""
+        if height == self.p.shape[1] and width == self.p.shape[2]:
+            return self.p, self.q
+        return resample_factors(self.p, self.q, height, width)
+
+    def extra_repr(self) -> str:
+        return f"rank={self.p.shape[0]}, grid_size={tuple(self.p.shape[1:])}"
