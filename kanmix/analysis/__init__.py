@@ -1,0 +1,1 @@
+"""Curves, plots, formulas and cost."""

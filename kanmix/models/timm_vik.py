@@ -1,0 +1,178 @@
+"""ViK as a timm model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import ClassifierHead
+from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+
+from ..errors import KanmixError, unknown
+from ..registry import check_arguments
+from .arch import MixerConfig, resolve_arch
+from .trunk import build_trunk, norm_factory
+
+
+class ViKClassifier(nn.Module):
+    """ViK with its head. `arch`, `img_size`, `mixer` and `norm_cfg` are those of `kanmix.ViK`."""
+
+    def __init__(
+        self,
+        arch: str | Mapping[str, Any] = "small",
+        img_size: int | Sequence[int] = 224,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        global_pool: str = "avg",
+        mixer: MixerConfig | None = None,
+        drop_rate: float = 0.0,
+        drop_path_rate: float = 0.0,
+        norm_cfg: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        layout = resolve_arch(arch)
+        self.in_chans, self.num_classes = in_chans, num_classes
+        self.num_features = self.head_hidden_size = layout.dims[-1]
+        make_norm = norm_factory(norm_cfg)
+        self.stem, self.stages = build_trunk(layout, img_size, in_chans, mixer, drop_path_rate, make_norm)
+        self.norm = make_norm(self.num_features)
+        self.head = ClassifierHead(self.num_features, num_classes, global_pool, drop_rate)
+        if num_classes > 0:
+            nn.init.trunc_normal_(self.head.fc.weight, std=0.02)
+            nn.init.zeros_(self.head.fc.bias)
+        self.feature_info = [
+            dict(num_chs=dim, reduction=layout.stem_stride * 2**index, module=f"stages.{index}")
+            for index, dim in enumerate(layout.dims)
+        ]
+
+    @torch.jit.ignore
+    def no_weight_decay(self) -> set[str]:
+        """Basis parameters, norms, biases and layer scales."""
+        return {name for name, value in self.named_parameters() if value.ndim <= 1 or ".basis." in name}
+
+    @torch.jit.ignore
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        stages = [(r"^stages\.(\d+)", None)]
+        blocks = [(r"^stages\.(\d+)\.downsample", (0,)), (r"^stages\.(\d+)\.blocks\.(\d+)", None)]
+        return dict(stem=r"^stem", blocks=[*(stages if coarse else blocks), (r"^norm", (99999,))])
+
+    @torch.jit.ignore
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        for stage in self.stages:
+            stage.grad_checkpointing = enable  # type: ignore[assignment]
+
+    @torch.jit.ignore
+    def get_classifier(self) -> nn.Module:
+        return self.head.fc
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        self.num_classes = num_classes
+        self.head.reset(num_classes, global_pool)
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        """The maps of the stages in `indices` (a number means the last n). `norm` norms the last stage's."""
+        if output_fmt != "NCHW":
+            raise unknown("output_fmt", output_fmt, ["NCHW"])
+        taken, last_taken = feature_take_indices(len(self.stages), indices)
+        stages = self.stages[: last_taken + 1] if stop_early else self.stages
+        x = self.stem(x)
+        intermediates = []
+        for index, stage in enumerate(stages):
+            x = stage(x)
+            if index in taken:
+                intermediates.append(self.norm(x) if norm and index == len(self.feature_info) - 1 else x)
+        if intermediates_only:
+            return intermediates
+        return self.norm(x) if len(stages) == len(self.feature_info) else x, intermediates
+
+    def prune_intermediate_layers(
+        self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        """Drop what `forward_intermediates` does not need for `indices`."""
+        taken, last_taken = feature_take_indices(len(self.stages), indices)
+        self.stages = self.stages[: last_taken + 1]
+        if prune_norm or len(self.stages) < len(self.feature_info):
+            self.norm = nn.Identity()
+        if prune_head:
+            self.reset_classifier(0, "")
+        return taken
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        return self.norm(self.stages(self.stem(x)))
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return self.head(x, pre_logits=pre_logits)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
+
+
+def _pretrained_cfg(side: int, pool_side: int) -> dict[str, Any]:
+    return dict(
+        input_size=(3, side, side),
+        pool_size=(pool_side, pool_side),
+        num_classes=1000,
+        crop_pct=0.9,
+        interpolation="bicubic",
+        mean=IMAGENET_DEFAULT_MEAN,
+        std=IMAGENET_DEFAULT_STD,
+        first_conv="stem",
+        classifier="head.fc",
+        license="apache-2.0",
+    )
+
+
+default_cfgs = generate_default_cfgs(
+    {
+        "vik_tiny.untrained": _pretrained_cfg(32, 4),
+        "vik_small.untrained": _pretrained_cfg(224, 7),
+        "vik_base.untrained": _pretrained_cfg(224, 7),
+    }
+)
+
+_TIMM_ARGUMENTS = {"features_only", "out_indices", "feature_cls", "cache_dir", "device", "dtype"}
+
+
+def _create_vik(variant: str, pretrained: bool, **kwargs: Any) -> nn.Module:
+    own = [name for name in kwargs if name not in _TIMM_ARGUMENTS and not name.startswith("pretrained_")]
+    check_arguments(ViKClassifier, own)
+    if "out_indices" in kwargs and not kwargs.get("features_only"):
+        raise KanmixError("out_indices has no effect without features_only=True.")
+    if pretrained and not (
+        kwargs.get("pretrained_cfg_overlay") or isinstance(kwargs.get("pretrained_cfg"), dict)
+    ):
+        raise KanmixError(
+            f"No weights are published for {variant}. Use pretrained=False, and train it or load your own "
+            "with kanmix.load_weights(model, path)."
+        )
+    placement = {name: kwargs.pop(name) for name in ("device", "dtype") if name in kwargs}
+    stage_count = len(resolve_arch(kwargs["arch"]).dims)
+    indices, _ = feature_take_indices(stage_count, kwargs.pop("out_indices", None))
+    feature_cfg = dict(flatten_sequential=True, out_indices=tuple(indices))
+    model = build_model_with_cfg(ViKClassifier, variant, pretrained, feature_cfg=feature_cfg, **kwargs)
+    return model.to(**placement)
+
+
+@register_model
+def vik_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_tiny", pretrained, **{"arch": "tiny", "img_size": 32, **kwargs})
+
+
+@register_model
+def vik_small(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_small", pretrained, **{"arch": "small", **kwargs})
+
+
+@register_model
+def vik_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_base", pretrained, **{"arch": "base", **kwargs})

@@ -1,0 +1,1 @@
+"""Refinement and regularisation of KAN layers during training."""

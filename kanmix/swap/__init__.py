@@ -1,0 +1,1 @@
+"""Swapping mixers into other backbones."""
