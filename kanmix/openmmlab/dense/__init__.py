@@ -1,1 +1,5 @@
 """Detection and segmentation with mmdet and mmseg."""
+
+from . import mmcv_ops
+
+mmcv_ops.install_where_absent()
