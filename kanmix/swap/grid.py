@@ -1,0 +1,54 @@
+"""Following the grid of a host whose blocks see only a sequence of tokens."""
+
+import threading
+from collections import deque
+
+import torch
+from torch import Tensor, nn
+
+Grid = tuple[int, int]
+
+
+class GridTracker:
+    """A forward hook for the patch embedding's convolution, which remembers the grid it made.
+
+    The number of tokens cannot tell it: 12×48 and 24×24 have the same. Activation checkpointing
+    re-runs a block after other passes may have changed the grid, so each change is noted with
+    autograd's running count of nodes, and a re-run looks up the node that it serves.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self._latest = grid
+        self._by_thread: dict[int, Grid] = {}
+        self._changes: deque[tuple[int, Grid]] = deque(maxlen=4096)
+        self._rerun: tuple[int, Grid] | None = None
+
+    def __call__(self, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if torch.compiler.is_compiling():
+            self._latest, self._by_thread = (output.shape[2], output.shape[3]), {}
+            return
+        grid = int(output.shape[2]), int(output.shape[3])
+        if (node := _node_in_backward()) is not None:  # the checkpoint holds the embedding too
+            self._rerun = node, grid
+            return
+        self._latest = self._by_thread[threading.get_ident()] = grid
+        self._rerun = None
+        count = torch.autograd._get_sequence_nr()
+        # The count starts again in another thread or process.
+        if not self._changes or self._changes[-1][1] != grid or self._changes[-1][0] > count:
+            self._changes.append((count, grid))
+
+    def current(self) -> Grid:
+        if torch.compiler.is_compiling():
+            return self._latest
+        node = _node_in_backward()
+        if node is None:
+            return self._by_thread.get(threading.get_ident(), self._latest)
+        if self._rerun is not None and self._rerun[0] == node:
+            return self._rerun[1]
+        return next((grid for count, grid in reversed(self._changes) if count <= node), self._latest)
+
+
+def _node_in_backward() -> int | None:
+    node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+    return None if node is None else node._sequence_nr()

@@ -1,0 +1,90 @@
+"""Running a host's own `init_weights` after a swap."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .adapters import Adapter
+from .projections import Projections
+
+
+class Outline:
+    """A replaced site without its values, so it takes no memory."""
+
+    def __init__(
+        self, site: nn.Module, adapter: Adapter, projections: Callable[[nn.Module], Projections | None]
+    ) -> None:
+        self.kept = [getattr(adapter, name) for name in adapter.kept]
+        self.site = _copy_with(site, self.kept, lambda tensor: torch.empty_like(tensor, device="meta"))
+        self.projections = projections if adapter.has_projections else None
+
+    def blank(self) -> nn.Module:
+        """The site, filled with NaN. Whatever is a number afterwards was set by the host."""
+
+        def fill(tensor: Tensor) -> Tensor:
+            return torch.full_like(tensor, torch.nan if tensor.is_floating_point() else 0, device="cpu")
+
+        return _copy_with(self.site, self.kept, fill)
+
+    @torch.no_grad()
+    def hand_over(self, site: nn.Module, adapter: Adapter) -> None:
+        """Give the adapter the projections that the host has just set in `site`."""
+        if self.projections is not None and (fresh := self.projections(site)) is not None:
+            targets = nn.ModuleList([adapter.value, adapter.norm, adapter.proj]).parameters()
+            for target, source in zip(targets, nn.ModuleList(fresh).parameters(), strict=True):
+                if not source.isnan().any():
+                    target.copy_(source)
+
+
+def _copy_with(site: nn.Module, kept: Iterable[nn.Module], convert: Callable[[Tensor], Tensor]) -> nn.Module:
+    memo: dict[int, Any] = {id(module): module for module in kept}
+    memo |= {id(buffer): convert(buffer) for buffer in site.buffers()}
+    memo |= {id(p): nn.Parameter(convert(p), p.requires_grad) for p in site.parameters()}
+    return copy.deepcopy(site, memo)
+
+
+class HostInit:
+    """Stands in for one host's `init_weights`, and runs it with blanks of the old sites put back.
+
+    Otherwise it would overwrite the mixers' initialisation, or fail on a key or an attribute that the
+    swap removed. Pretrained weights reach everything else, and the kept projections too.
+    """
+
+    def __init__(self, host: nn.Module) -> None:
+        self.host = host
+        self.outlines: dict[Adapter, Outline] = {}
+        #: Runs afterwards, on the swapped host.
+        self.then: Callable[[nn.Module], None] | None = None
+
+    @classmethod
+    def install(cls, host: nn.Module, outlines: Mapping[Adapter, Outline]) -> None:
+        if hasattr(type(host), "init_weights"):
+            vars(host).setdefault("init_weights", cls(host)).outlines.update(outlines)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        host: Any = self.host
+        first_time = not getattr(host, "is_init", False)
+        with contextlib.ExitStack() as stack:
+            for name, adapter in list(host.named_modules()):
+                if adapter in self.outlines:
+                    site = self.outlines[adapter].blank()
+                    _join_init_log(host, site)
+                    host.set_submodule(name, site)
+                    stack.callback(host.set_submodule, name, adapter)
+                    stack.callback(self.outlines[adapter].hand_over, site, adapter)
+            type(host).init_weights(host, *args, **kwargs)
+        if self.then is not None and first_time:
+            self.then(host)
+
+
+def _join_init_log(host: nn.Module, site: nn.Module) -> None:
+    """While a parent initialises, mmengine insists on a record for every parameter that it meets."""
+    if (records := getattr(host, "_params_init_info", None)) is not None:
+        for parameter in site.parameters():
+            records.setdefault(parameter, dict(init_info="", tmp_mean_value=parameter.detach().mean().cpu()))
+        for module in site.modules():
+            module._params_init_info = records
