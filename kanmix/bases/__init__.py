@@ -1,8 +1,11 @@
 """Basis functions, one file for each family."""
 
-from .base import Basis
+from .base import Basis, GridBasis
 from .bspline import BSpline
+from .fourier import Fourier
+from .hinge import ReLUHinge
+from .polynomial import Chebyshev, Legendre
 from .rbf import RBF
 from .wavelet import Wavelet
 
-__all__ = ["RBF", "BSpline", "Basis", "Wavelet"]
+__all__ = ["RBF", "BSpline", "Basis", "Chebyshev", "Fourier", "GridBasis", "Legendre", "ReLUHinge", "Wavelet"]

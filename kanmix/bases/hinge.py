@@ -1,0 +1,28 @@
+"""ReLU hinges."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..registry import BASES
+from .base import GridBasis
+
+
+@BASES.register_module()
+class ReLUHinge(GridBasis):
+    """1, u, and relu(u − t) at `num_bases − 2` evenly spaced t, where u runs from −½ to ½ over `grid_range`.
+
+    A curve is piecewise linear, and goes on as a straight line outside the range.
+    """
+
+    def __init__(
+        self, in_features: int = 1, num_bases: int = 8, grid_range: Sequence[float] = (-2.0, 2.0)
+    ) -> None:
+        super().__init__(in_features, num_bases, grid_range)
+
+    def forward(self, x: Tensor) -> Tensor:
+        u = self.centered(x).unsqueeze(-1) / 2
+        intervals = max(self.num_bases - 1, 1)
+        hinges = torch.arange(1, intervals, dtype=u.dtype, device=u.device) / intervals - 0.5
+        return torch.cat([torch.ones_like(u), u, (u - hinges).relu()], -1)[..., : self.num_bases]
