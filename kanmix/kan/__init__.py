@@ -1,5 +1,24 @@
 """KAN layers, and what edits them."""
 
-from .linear import KANLinear, set_kan_path
+from .fitting import fit_samples
+from .linear import KANLinear, kan_layers, set_kan_path
+from .network import KAN
+from .pruning import edge_importance, prune_edges, prune_nodes
+from .refinement import refine, update_grid
+from .regularizers import regularization
+from .samples import record_inputs
 
-__all__ = ["KANLinear", "set_kan_path"]
+__all__ = [
+    "KAN",
+    "KANLinear",
+    "edge_importance",
+    "fit_samples",
+    "kan_layers",
+    "prune_edges",
+    "prune_nodes",
+    "record_inputs",
+    "refine",
+    "regularization",
+    "set_kan_path",
+    "update_grid",
+]
