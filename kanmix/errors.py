@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
+_LISTED_NAMES = 12
+_ALLOWED_NAMES = 48
+
 
 class KanmixError(ValueError):
     """Bad input. The command line prints the message alone, with no traceback."""
@@ -15,7 +18,17 @@ def unknown(kind: str, name: object, allowed: Iterable[object]) -> KanmixError:
     names = sorted(map(str, allowed))
     nearest = difflib.get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    if len(names) > _ALLOWED_NAMES:
+        closest = difflib.get_close_matches(str(name), names, n=_LISTED_NAMES, cutoff=0)
+        names = [*closest, f"and {len(names) - len(closest)} more"]
     return KanmixError(f"Unknown {kind} {name!r}.{hint} Allowed: {', '.join(names) or 'none'}.")
+
+
+def listing(names: Iterable[str], separator: str = "; ") -> str:
+    """The first few names in order, and how many more there are."""
+    ordered = sorted(names)
+    more = len(ordered) - _LISTED_NAMES
+    return separator.join(ordered[:_LISTED_NAMES] + [f"and {more} more"] * (more > 0))
 
 
 def check_int(name: str, value: Any, minimum: int = 1) -> int:

@@ -44,6 +44,11 @@ class LowRankGlobal(nn.Module):
 
     def factors(self, height: int, width: int) -> tuple[Tensor, Tensor]:
         """P and Q for a map of this size."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch on this test alone)
+            if (
+                torch.compiler.is_exporting()
+            ):  # one graph for every size; at the built one this changes nothing
+                return resample_factors(self.p, self.q, height, width)
         if height == self.p.shape[1] and width == self.p.shape[2]:
             return self.p, self.q
         return resample_factors(self.p, self.q, height, width)

@@ -17,15 +17,19 @@ class PatchMixer(nn.Module):
     def __init__(self, patch_size: int) -> None:
         super().__init__()
         self.patch_size = check_int("patch_size", patch_size)
-        self.cut = Rearrange("b c (h p) (w q) -> b c h w (p q)", p=patch_size, q=patch_size)
-        self.join = Rearrange("b c h w (p q) -> b c (h p) (w q)", p=patch_size)
+        self.cut = Rearrange("b c (h p) (w q) -> b c h w p q", p=patch_size, q=patch_size)
+        self.join = Rearrange("b c h w (p q) -> b c h p w q", p=patch_size)
 
     def transform(self, patches: Tensor) -> Tensor:
         raise NotImplementedError
 
     def mix_patches(self, x: Tensor) -> Tensor:
+        # A reshape copies at some sizes only, which would tie an exported program to them. So we clone.
         patches = self.cut(pad_to_patches(x, self.patch_size))
-        return self.join(patches + self.transform(patches)).narrow(2, 0, x.shape[2]).narrow(3, 0, x.shape[3])
+        patches = patches.clone(memory_format=torch.contiguous_format).flatten(4)
+        mixed = self.join(patches + self.transform(patches))
+        mixed = mixed.clone(memory_format=torch.contiguous_format).flatten(4).flatten(2, 3)
+        return mixed.narrow(2, 0, x.shape[2]).narrow(3, 0, x.shape[3])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.mix_patches(x)
@@ -51,7 +55,7 @@ class PatchKAN(PatchMixer):
         path: str = "auto",
     ) -> None:
         super().__init__(patch_size)
-        self.kan = KANLinear(patch_size**2, patch_size**2, basis, path=path)
+        self.kan = KANLinear(patch_size**2, patch_size**2, basis, path=path, scale_spline=False)
         nn.init.normal_(self.kan.spline_weight, std=spline_std)
         nn.init.trunc_normal_(self.kan.scale_base, std=0.02)
 

@@ -1,11 +1,21 @@
 """The MetaFormer block, and a stage of them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+
+def _as_graph_leaf(module: nn.Module, x: Any) -> Tensor:
+    """One node for FX, which cannot trace a module's choices by shape and device."""
+
+    def node(x: Any) -> Tensor:
+        return x.tracer.create_proxy("call_module", x.tracer.path_of_module(module), (x,), {})
+
+    return x.tracer.call_module(module, node, (x,), {})
 
 
 class Mlp(nn.Module):
@@ -45,8 +55,14 @@ class Block(nn.Module):
         self.layer_scale_2 = nn.Parameter(torch.full((dim,), float(layer_scale)))
         self.drop_path = DropPath(drop_path_rate)
 
+    def _mix(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if isinstance(x, torch.fx.Proxy):
+                return _as_graph_leaf(self.mixer, x)
+        return self.mixer(x)
+
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.drop_path(self.layer_scale_1[:, None, None] * self.mixer(self.norm1(x)))
+        x = x + self.drop_path(self.layer_scale_1[:, None, None] * self._mix(self.norm1(x)))
         return x + self.drop_path(self.layer_scale_2[:, None, None] * self.mlp(self.norm2(x)))
 
 

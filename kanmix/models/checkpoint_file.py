@@ -4,8 +4,8 @@ import argparse
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
 import numpy as np
 import safetensors.torch
@@ -49,15 +49,18 @@ def allow_training_state() -> None:
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The dict in a PyTorch or safetensors file, on the CPU."""
-    file = Path(path).expanduser()
-    if not file.is_file():
+    is_url = str(path).startswith(("http://", "https://"))
+    file = str(path) if is_url else os.path.expanduser(path)
+    if not (is_url or os.path.isfile(file)):
         raise KanmixError(f"There is no checkpoint file {file}.")
     try:
-        if file.suffix.lower() == ".safetensors":
+        if is_url:
+            content = torch.hub.load_state_dict_from_url(file, map_location="cpu", weights_only=True)
+        elif file.lower().endswith(".safetensors"):
             content = safetensors.torch.load_file(file)
         else:
             content = torch.load(file, map_location="cpu", weights_only=True)
-    except (PermissionError, MemoryError):
+    except (PermissionError, URLError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise KanmixError(f"Cannot read the checkpoint {file}: {_reason(error)}.") from error

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import KanmixError
+from ..errors import KanmixError, listing
+from ..kan.layout import state_after_layouts
 from ..mixers.low_rank import LowRankGlobal, resample_factors
+from .arch import PRESETS
 from .authors_layout import from_authors_layout, is_authors_layout
 from .checkpoint_file import read_checkpoint, select_weights
-
-_LISTED_NAMES = 12
 
 
 def load_weights(
@@ -29,7 +29,8 @@ def load_weights(
 
     It reads our checkpoints, safetensors, bare state dicts and the authors' layout, with or without the
     prefixes `module.`, `backbone.` and `_orig_mod.`. Global mappings are fitted to the model's input
-    size. A tensor that is missing, misshapen or has no place is an error, and then nothing changes.
+    size, and a KAN layer takes the form that it had after refining or pruning. A tensor that is missing,
+    misshapen or has no place is an error, and then nothing changes.
 
     Args:
         new_head: keep the model's own head, and ignore the checkpoint's.
@@ -38,10 +39,11 @@ def load_weights(
     """
     checkpoint = source if isinstance(source, Mapping) else read_checkpoint(source)
     origin = "The checkpoint" if isinstance(source, Mapping) else str(source)
-    state = model.state_dict()
+    built_keys = _shared_names(model.state_dict())
+    weights = _offered_weights(select_weights(checkpoint, ema), built_keys, prefix, origin)
+    state = state_after_layouts(model, _kan_layouts(weights, built_keys))
     model_keys = _shared_names(state)
     wanted = {name: state[key] for name, key in model_keys.items()}
-    weights = _offered_weights(select_weights(checkpoint, ema), wanted, prefix, origin)
     if new_head:
         weights = {name: value for name, value in weights.items() if not name.startswith("head.")}
         wanted = {name: value for name, value in wanted.items() if not name.startswith("head.")}
@@ -53,6 +55,17 @@ def load_weights(
                 weights[p], weights[q] = _fit_factors(weights[p], weights[q], module)
     _check_fit(weights, wanted, origin)
     model.load_state_dict({**state, **{model_keys[name]: weights[name] for name in wanted.keys() & weights}})
+
+
+def preset_of(path: str | os.PathLike[str]) -> str:
+    """The preset of ViK whose widths and depths a checkpoint has."""
+    weights = _offered_weights(select_weights(read_checkpoint(path), ema=True), {}, None, str(path))
+    widths = {name: len(value) for name, value in weights.items() if name.endswith(".layer_scale_1")}
+    for preset, arch in PRESETS.items():
+        blocks = [(stage, block) for stage, depth in enumerate(arch.depths) for block in range(depth)]
+        if widths == {f"stages.{s}.blocks.{b}.layer_scale_1": arch.dims[s] for s, b in blocks}:
+            return preset
+    raise KanmixError(f"{path} is none of ViK's presets ({', '.join(PRESETS)}). Name its config too.")
 
 
 def _unwrapped(key: str) -> str:
@@ -73,7 +86,7 @@ def _offered_weights(
     state: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str | None, origin: str
 ) -> dict[str, Any]:
     if not all(isinstance(key, str) for key in state) or not any(map(torch.is_tensor, state.values())):
-        raise KanmixError(f"{origin} holds no weights. Its keys: {_listing(map(str, state))}.")
+        raise KanmixError(f"{origin} holds no weights. Its keys: {listing(map(str, state))}.")
     if prefix:
         start = _unwrapped(prefix.removesuffix(".") + ".")
         roots = {_unwrapped(key).split(".")[0] for key in state}
@@ -81,13 +94,23 @@ def _offered_weights(
             _unwrapped(k).removeprefix(start): v for k, v in state.items() if _unwrapped(k).startswith(start)
         }
         if not state:
-            raise KanmixError(f"{origin} has no key with the prefix {prefix!r}. It has: {_listing(roots)}.")
+            raise KanmixError(f"{origin} has no key with the prefix {prefix!r}. It has: {listing(roots)}.")
     keys = _shared_names(state)
     roots = {name.split(".")[0] for name in wanted}
     if any(_unwrapped(key).startswith("backbone.") for key in state):  # leave necks and heads the model lacks
         keys = {n: k for n, k in keys.items() if "backbone." in k or n.split(".")[0] in roots}
     weights = {name: state[key] for name, key in keys.items()}
     return from_authors_layout(weights) if is_authors_layout(weights) else weights
+
+
+def _kan_layouts(weights: Mapping[str, Any], model_keys: Mapping[str, str]) -> dict[str, Any]:
+    """What tells the form of each refined or pruned KAN layer, under the model's own keys."""
+    return {
+        key.removesuffix("spline_weight") + leaf: weights[saved]
+        for name, key in model_keys.items()
+        for leaf in ("spline_weight", "layout")
+        if name.endswith("spline_weight") and (saved := name.removesuffix("spline_weight") + leaf) in weights
+    }
 
 
 def _fit_factors(p: Tensor, q: Tensor, module: LowRankGlobal) -> tuple[Tensor, Tensor]:
@@ -141,15 +164,9 @@ def _check_fit(weights: Mapping[str, Any], wanted: Mapping[str, Any], origin: st
             name for name in weights if name not in wanted and not _is_spare(name, wanted)
         ],
     }
-    lines = [f"  {kind}: {_listing(names)}" for kind, names in problems.items() if names]
+    lines = [f"  {kind}: {listing(names)}" for kind, names in problems.items() if names]
     if not lines:
         return
     if all(name.startswith("head.") for names in problems.values() for name in names):
         lines.append("To keep the model's own head, pass new_head=True, or train with --init.")
     raise KanmixError("\n".join([f"{origin} does not fit the model, so nothing was loaded.", *lines]))
-
-
-def _listing(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = len(ordered) - _LISTED_NAMES
-    return "; ".join(ordered[:_LISTED_NAMES]) + (f"; and {more} more" if more > 0 else "")
