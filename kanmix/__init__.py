@@ -1,5 +1,8 @@
 """Composable token mixers for MetaFormer backbones. Importing it registers them with mmengine and timm."""
 
+from . import preflight  # noqa: F401
+
+# isort: split
 from . import bases, mixers, openmmlab
 from .errors import KanmixError
 from .kan import *  # noqa: F403

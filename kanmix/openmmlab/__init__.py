@@ -1,5 +1,13 @@
-"""Datasets, hooks, and every work-around for the OpenMMLab stack."""
+"""Datasets, hooks, the runner, and every work-around for the OpenMMLab stack."""
 
-from . import dense, kan_training
+from . import stack_fixes
 
-__all__ = ["dense", "kan_training"]
+# isort: split
+from mmpretrain.apis.model import ModelHub
+
+from . import datasets, dense, kan_training, optim, runner
+from .config import CONFIG_ROOT
+
+ModelHub.register_model_index(CONFIG_ROOT / "metafile.yml")
+
+__all__ = ["datasets", "dense", "kan_training", "optim", "runner", "stack_fixes"]

@@ -1,0 +1,33 @@
+"""Train a model from a config, or on a folder of images."""
+
+import argparse
+
+from ..openmmlab.training import TrainOptions, train
+from ._shared import CONFIG_HELP, add_run_arguments, run_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "config", nargs="?", help=f"{CONFIG_HELP}; default: one that suits --data, or else digits"
+    )
+    parser.add_argument("--epochs", type=int, help="train this long; the learning-rate schedule follows")
+    parser.add_argument("--init", metavar="CHECKPOINT", help="fine-tune these weights, with a new head")
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="continue a run, by default from its latest",
+    )
+    parser.add_argument("--no-validate", action="store_true", help="do not validate during training")
+    parser.add_argument(
+        "--auto-scale-lr", action="store_true", help="scale the learning rate with the total batch"
+    )
+    parser.add_argument(
+        "--no-persistent-workers", action="store_true", help="start new loader workers each epoch"
+    )
+    add_run_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    train(run_options(TrainOptions, args))

@@ -1,0 +1,102 @@
+"""Finding, reading and writing configs."""
+
+import difflib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from ..errors import KanmixError, unknown
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+#: Inside the package once it is installed, and beside it in a checkout.
+CONFIG_ROOT = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+#: The top-level keys that a run reads. Any other is only a variable of the config file.
+SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}) | {
+    "activation_checkpointing",
+    "compile",
+    "custom_imports",
+    "efficient_conv_bn_eval",
+    "find_unused_parameters",
+    "init_from",
+    "model_wrapper_cfg",
+    "runner_type",
+    "sync_bn",
+    "tta_model",
+    "tta_pipeline",
+}
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The configs that come with kanmix, by name."""
+    files = sorted(CONFIG_ROOT.rglob("*.py"))
+    return {f.stem: f for f in files if not any(p.startswith("_") for p in f.relative_to(CONFIG_ROOT).parts)}
+
+
+def find_config(name: str | os.PathLike[str]) -> Path:
+    path, shipped = Path(name).expanduser(), shipped_configs()
+    if path.is_file():
+        return path
+    if len(path.parts) > 1:
+        raise KanmixError(f"There is no config file {path}.")
+    if path.name.removesuffix(".py") not in shipped:
+        raise unknown("config", str(name), shipped)
+    return shipped[path.name.removesuffix(".py")]
+
+
+def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Config:
+    """Read a config file, or a shipped config by name, and apply overrides such as {'model.backbone.arch': ...}."""
+    path = find_config(name)
+    # As under `python script.py`, custom_imports finds a user's modules beside the config, or here.
+    for folder in (os.getcwd(), str(path.resolve().parent)):
+        if folder not in sys.path and not Path(folder).is_relative_to(CONFIG_ROOT):
+            sys.path.append(folder)
+    try:
+        cfg = Config.fromfile(str(path))
+    except Exception as error:  # a config is the user's code, and can raise anything
+        cause = error.__cause__ or error
+        for package, extra in (("mmdet", "det"), ("mmseg", "seg")):
+            if package in str(cause) and importlib.util.find_spec(package) is None:
+                raise KanmixError(
+                    f"{path.stem} needs {package}: pip install '.[{extra}]' in kanmix's folder."
+                ) from error
+        raise KanmixError(f"Cannot read the config {path}: {type(cause).__name__}: {cause}") from error
+    for key in cfg.keys() - SETTINGS:
+        near = difflib.get_close_matches(key, SETTINGS, n=1, cutoff=0.9)
+        if near and not key.startswith(near[0] + "_"):
+            raise KanmixError(f"{path} sets {key!r}, which nothing reads. Did you mean {near[0]!r}?")
+    apply_options(cfg, options)
+    return cfg
+
+
+def apply_options(cfg: Config, options: Mapping[str, Any] | None) -> None:
+    for key, value in (options or {}).items():
+        if (setting := key.split(".")[0]) not in SETTINGS:
+            if setting in cfg:
+                raise KanmixError(
+                    f"{setting!r} is only a variable of the config file, so overriding it changes nothing. "
+                    "Override the setting that uses it, such as model.* or train_dataloader.dataset.*."
+                )
+            raise unknown("setting", setting, SETTINGS)
+        try:
+            cfg.merge_from_dict({key: value})
+        except (KeyError, TypeError) as error:
+            raise KanmixError(f"Cannot set {key}: {error}") from error
+
+
+def is_dense(cfg: Config) -> bool:
+    """Whether the config is a detector's or a segmenter's."""
+    return cfg.get("default_scope") in ("mmdet", "mmseg")
+
+
+def config_text(cfg: Config) -> str:
+    """The source of a config that reads back to the same values."""
+    # mmengine would expand '{{ ... }}' in a class name or a path. It only occurs inside strings.
+    return Config(cfg.to_dict()).pretty_text.replace("{{", r"\x7b\x7b")

@@ -1,0 +1,55 @@
+"""Refusing a config that cannot fit in memory, before anything is allocated."""
+
+import psutil
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from ..errors import KanmixError, check_int, check_size
+from ..models import ViK
+from ..registry import check_arguments
+
+
+def _input_size(pipeline: list[dict], default: object) -> tuple[int, int]:
+    sizes = [step[key] for step in pipeline for key in ("scale", "crop_size") if key in step]
+    return check_size("The input size", sizes[-1] if sizes else default)
+
+
+def check_memory(cfg: Config, training: bool) -> None:
+    """Raise if a lower bound on what a ViK classifier needs exceeds the device's memory."""
+    arguments = dict(cfg.model.get("backbone") or {})
+    loader = cfg.get("train_dataloader" if training else "test_dataloader")
+    if (
+        arguments.pop("type", None) != "ViK"
+        or not loader
+        or "num_classes" not in (cfg.model.get("head") or {})
+    ):
+        return
+    check_arguments(ViK, arguments)
+    size = _input_size(loader.dataset.get("pipeline", []), arguments.get("img_size", 224))
+    try:
+        with torch.device("meta"):
+            backbone = ViK(**arguments)
+    except RuntimeError:  # a user's mixer may need real values
+        return
+    parameters = (
+        sum(p.numel() for p in backbone.parameters()) + cfg.model.head.num_classes * backbone.out_channels[-1]
+    )
+    positions = size[0] * size[1] / backbone.stem.stride[0] ** 2
+    hidden = [
+        positions / 4**index * block.mlp.fc1.out_channels
+        for index, stage in enumerate(backbone.stages)
+        for block in stage.blocks
+    ]
+    # Training keeps every MLP's hidden map, and a gradient and at least one more value for each weight.
+    keeps_all = training and not arguments.get("with_cp") and arguments.get("frozen_stages", -1) < 0
+    images = check_int("batch_size", loader.get("batch_size", 1))
+    needed = 4 * (parameters * (3 if training else 1) + images * (sum(hidden) if keeps_all else max(hidden)))
+    on_gpu = get_device() == "cuda"
+    available = torch.cuda.get_device_properties(0).total_memory if on_gpu else psutil.virtual_memory().total
+    if needed > available:
+        raise KanmixError(
+            f"{parameters:,} parameters and batches of {images} images of {size[0]}×{size[1]} need at least "
+            f"{needed / 2**30:,.0f} GiB, and this {'GPU' if on_gpu else 'machine'} has {available / 2**30:.0f} GiB. "
+            "Use a smaller batch_size, input size or model."
+        )

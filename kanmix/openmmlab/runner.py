@@ -1,0 +1,189 @@
+"""mmengine's Runner, made safe, and made to work on current PyTorch and on CPUs."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import is_distributed, is_main_process, master_only
+from mmengine.hooks import EMAHook
+from mmengine.logging import MMLogger
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+from torch import nn
+
+from ..errors import KanmixError, listing, unknown
+from ..models import load_weights
+from ..models.checkpoint_file import (
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    checkpoint_classes,
+    read_checkpoint,
+    select_weights,
+)
+from . import work_dir
+from .config import config_text
+from .hooks import EpochSeedHook, FiniteLossHook
+from .report import ReportHook, is_worth_showing
+
+_PARAMWISE_KEYS = {"custom_keys", "bypass_duplicate", "bias_lr_mult", "dcn_offset_lr_mult"} | {
+    f"{kind}_decay_mult" for kind in ("bias", "norm", "dwconv", "flat")
+}
+
+
+@RUNNERS.register_module()
+class KanmixRunner(Runner):
+    """Set `runner_type = 'KanmixRunner'` to get it from any OpenMMLab script.
+
+    It writes checkpoints atomically and reads them strictly, never replaces another run's, resumes exactly,
+    and runs DDP and mixed precision on CPUs too. The config key `init_from` names a checkpoint to
+    fine-tune with a new head.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("cfg") is not None:  # mmengine runs yapf over the config at every save
+            kwargs["cfg"] = Config(kwargs["cfg"].to_dict(), filename=None, format_python_code=False)
+        # Runs of one process that start in the same second would share their logger and their history.
+        name = kwargs.get("experiment_name") or Path(kwargs.get("work_dir") or "run").name
+        taken = sum(other.startswith(name) for other in MMLogger._instance_dict)
+        super().__init__(*args, **{**kwargs, "experiment_name": f"{name}.{taken}" if taken else name})
+
+    @property
+    def bare_model(self) -> nn.Module:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        logger = super().build_logger(*args, **kwargs)
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.FileHandler):
+                handler.addFilter(is_worth_showing)
+        return logger
+
+    def dump_config(self) -> None:
+        """Left to `train`: testing must not write over the config of the run that it tests."""
+
+    def register_default_hooks(self, hooks: Mapping[str, Any] | None = None) -> None:
+        hooks = {"checkpoint": dict(type="CheckpointHook", interval=1), **(hooks or {})}
+        saver = hooks["checkpoint"]
+        is_stock = isinstance(saver, dict) and saver.get("type") == "CheckpointHook"
+        if is_stock and "://" not in str(saver.get("out_dir")):  # an object store writes whole files itself
+            hooks["checkpoint"] = {**saver, "type": "SafeCheckpointHook"}
+        super().register_default_hooks(hooks)
+        for hook in (EpochSeedHook(), FiniteLossHook(), ReportHook()):
+            self.register_hook(hook)
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.distributed and get_device() == "cpu" and not is_distributed():  # mmengine asks for a GPU
+            if "RANK" not in os.environ or self.launcher != "pytorch":
+                raise KanmixError("On CPUs, start several processes with torchrun and --launcher pytorch.")
+            torch.distributed.init_process_group("gloo")
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if not (self.distributed and get_device() == "cpu" and model_wrapper_cfg is None):
+            return super().wrap_model(model_wrapper_cfg, model)
+        return MMDistributedDataParallel(
+            module=revert_sync_batchnorm(model),  # SyncBatchNorm has no CPU kernel
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict):
+            if "constructor" not in optim_wrapper:  # the default one ignores keys that it does not know
+                for key in (optim_wrapper.get("paramwise_cfg") or {}).keys() - _PARAMWISE_KEYS:
+                    raise unknown("paramwise_cfg key", key, _PARAMWISE_KEYS)
+            if optim_wrapper.get("type") == "AmpOptimWrapper" and get_device() in ("cpu", "mps"):
+                kept = {
+                    key: value for key, value in optim_wrapper.items() if key not in ("loss_scale", "dtype")
+                }
+                optim_wrapper = {**kept, "type": "AutocastOptimWrapper"}
+        return super().build_optim_wrapper(optim_wrapper)
+
+    def _maybe_compile(self, target: str) -> None:
+        """Compiles the backbone alone: a whole step breaks into dozens of graphs, and fails in the optimizer."""
+        options = self.cfg.get("compile")
+        if options is True or isinstance(options, dict):
+            getattr(self.bare_model, "backbone", self.bare_model).compile(
+                **({} if options is True else options)
+            )
+
+    def train(self) -> nn.Module:
+        folder = Path(self.work_dir)
+        if self._resume and self._load_from is None:
+            latest = work_dir.latest_checkpoint(folder)
+            self._resume, self._load_from = latest is not None, latest and str(latest)
+        with ExitStack() as held:
+            if is_main_process():
+                held.enter_context(work_dir.claim(folder, Path(self._load_from) if self._resume else None))
+            return super().train()
+
+    def load_or_resume(self) -> None:
+        is_training = not isinstance(self._train_loop, dict | None)
+        if is_training and self.cfg.get("init_from") and not (self._resume or self._has_loaded):
+            self.load_checkpoint(self.cfg.init_from, new_head=True)
+        super().load_or_resume()
+        if is_training and is_main_process():  # only now is it sure that the run goes ahead
+            once = dict(launcher="none", resume=False, **({"load_from": None} if self._resume else {}))
+            work_dir.write_text(Path(self.work_dir, "config.py"), config_text(Config({**self.cfg, **once})))
+
+    def load_checkpoint(
+        self, filename: str, *args: Any, new_head: bool = False, **kwargs: Any
+    ) -> dict[str, Any]:
+        """Fills the whole model or fails. mmengine's own only logs what it leaves out."""
+        checkpoint = read_checkpoint(filename)
+        if self._resume:
+            self._check_resumable(checkpoint, filename)
+            checkpoint["meta"].pop("config", None)  # Runner.resume would execute it
+            early = list(self.hooks)
+        else:
+            extras = checkpoint if "state_dict" in checkpoint else {}
+            checkpoint = {"meta": {}, **extras, "state_dict": select_weights(checkpoint, ema=True)}
+            early = [hook for hook in self.hooks if not isinstance(hook, EMAHook)]
+        for hook in early:
+            hook.after_load_checkpoint(self, checkpoint=checkpoint)
+        load_weights(self.bare_model, checkpoint["state_dict"], new_head=new_head)
+        for hook in self.hooks:
+            if hook not in early:  # an average starts from the weights as they were fitted to the model
+                hook.after_load_checkpoint(self, checkpoint={"state_dict": self.bare_model.state_dict()})
+        self._has_loaded = True
+        self.logger.info(f"Loaded {filename}")
+        return checkpoint
+
+    def _check_resumable(self, checkpoint: Mapping[str, Any], filename: str) -> None:
+        if not {"meta", "message_hub", "state_dict"} <= checkpoint.keys():
+            raise KanmixError(f"{filename} holds no training state to resume. Start from it with --init.")
+        steps = checkpoint["message_hub"]["runtime_info"].get("max_iters", self.max_iters)
+        if steps != self.max_iters:
+            raise KanmixError(
+                f"{filename} follows a schedule of {steps:,} steps, and this run has {self.max_iters:,}. Resume "
+                "with the same data, --epochs, batch size and number of processes, or start a new run from it "
+                "with --cfg-options load_from=CHECKPOINT."
+            )
+        saved = checkpoint_classes(checkpoint)
+        classes = getattr(self.train_dataloader.dataset, "metainfo", {}).get("classes")
+        if saved and classes and saved != [str(name) for name in classes]:
+            raise KanmixError(
+                f"{filename} was trained on other classes, or in another order: {listing(saved)}."
+            )
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        if broken := [
+            name for name, value in self.bare_model.named_parameters() if not value.isfinite().all()
+        ]:
+            raise KanmixError(
+                f"Weights are no longer finite, so {filename} was not saved: {listing(broken)}."
+            )
+        kwargs["meta"] = {**(kwargs.get("meta") or {}), FORMAT_KEY: FORMAT_VERSION}
+        if "://" in str(out_dir):
+            super().save_checkpoint(out_dir, filename, *args, **kwargs)
+            return
+        with work_dir.replacing(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)

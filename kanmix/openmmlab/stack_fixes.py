@@ -1,0 +1,21 @@
+"""Work-arounds that must be in force before mmpretrain's models are imported."""
+
+import importlib
+import warnings
+
+from mmpretrain.utils import dependency
+
+# What the stack says about itself at every start, and no user can act on.
+for message in (
+    "Fail to import ``MultiScaleDeformableAttention``",
+    "pkg_resources is deprecated as an API",
+    "``build_loss`` would be deprecated soon",
+    "The draw is False, it means that the hook",
+):
+    warnings.filterwarnings("ignore", message=message)
+
+if dependency.WITH_MULTIMODAL:
+    try:
+        importlib.import_module("mmpretrain.models")
+    except TypeError:  # its multimodal models subclass what current releases of transformers have dropped
+        dependency.WITH_MULTIMODAL = False
