@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import ClassifierHead
-from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models import build_model_with_cfg, generate_default_cfgs, register_model, resolve_pretrained_cfg
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
@@ -14,6 +14,18 @@ from ..errors import KanmixError, unknown
 from ..registry import check_arguments
 from .arch import MixerConfig, resolve_arch
 from .trunk import build_trunk, norm_factory
+
+
+def _take_stages(count: int, indices: int | Sequence[int] | None) -> tuple[list[int], int]:
+    """The stages that timm's `indices` names, in the order in which their maps come, and the last of them."""
+    try:
+        taken, last = feature_take_indices(count, indices)  # type: ignore[arg-type]
+    except (AssertionError, TypeError, ValueError) as error:
+        raise KanmixError(
+            f"The indices {indices!r} are out of range. Give stages from {-count} to {count - 1}, or a "
+            f"number from 1 to {count} for that many last stages."
+        ) from error
+    return sorted(set(taken)), last
 
 
 class ViKClassifier(nn.Module):
@@ -70,6 +82,7 @@ class ViKClassifier(nn.Module):
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         self.num_classes = num_classes
         self.head.reset(num_classes, global_pool)
+        self.head.to(self.stem.weight).train(self.training)
 
     def forward_intermediates(
         self,
@@ -83,7 +96,7 @@ class ViKClassifier(nn.Module):
         """The maps of the stages in `indices` (a number means the last n). `norm` norms the last stage's."""
         if output_fmt != "NCHW":
             raise unknown("output_fmt", output_fmt, ["NCHW"])
-        taken, last_taken = feature_take_indices(len(self.stages), indices)
+        taken, last_taken = _take_stages(len(self.stages), indices)
         stages = self.stages[: last_taken + 1] if stop_early else self.stages
         x = self.stem(x)
         intermediates = []
@@ -99,7 +112,7 @@ class ViKClassifier(nn.Module):
         self, indices: int | list[int] = 1, prune_norm: bool = False, prune_head: bool = True
     ) -> list[int]:
         """Drop what `forward_intermediates` does not need for `indices`."""
-        taken, last_taken = feature_take_indices(len(self.stages), indices)
+        taken, last_taken = _take_stages(len(self.stages), indices)
         self.stages = self.stages[: last_taken + 1]
         if prune_norm or len(self.stages) < len(self.feature_info):
             self.norm = nn.Identity()
@@ -146,18 +159,18 @@ _TIMM_ARGUMENTS = {"features_only", "out_indices", "feature_cls", "cache_dir", "
 def _create_vik(variant: str, pretrained: bool, **kwargs: Any) -> nn.Module:
     own = [name for name in kwargs if name not in _TIMM_ARGUMENTS and not name.startswith("pretrained_")]
     check_arguments(ViKClassifier, own)
-    if "out_indices" in kwargs and not kwargs.get("features_only"):
-        raise KanmixError("out_indices has no effect without features_only=True.")
-    if pretrained and not (
-        kwargs.get("pretrained_cfg_overlay") or isinstance(kwargs.get("pretrained_cfg"), dict)
-    ):
+    for name in ("out_indices", "feature_cls"):
+        if name in kwargs and not kwargs.get("features_only"):
+            raise KanmixError(f"{name} has no effect without features_only=True.")
+    cfg = resolve_pretrained_cfg(variant, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
+    if pretrained and not (cfg.has_weights or cfg.state_dict):
         raise KanmixError(
             f"No weights are published for {variant}. Use pretrained=False, and train it or load your own "
             "with kanmix.load_weights(model, path)."
         )
     placement = {name: kwargs.pop(name) for name in ("device", "dtype") if name in kwargs}
     stage_count = len(resolve_arch(kwargs["arch"]).dims)
-    indices, _ = feature_take_indices(stage_count, kwargs.pop("out_indices", None))
+    indices, _ = _take_stages(stage_count, kwargs.pop("out_indices", None))
     feature_cfg = dict(flatten_sequential=True, out_indices=tuple(indices))
     model = build_model_with_cfg(ViKClassifier, variant, pretrained, feature_cfg=feature_cfg, **kwargs)
     return model.to(**placement)
