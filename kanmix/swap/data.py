@@ -9,9 +9,11 @@ from typing import Any
 
 from PIL import Image
 from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
+from timm.data.transforms import str_to_interp_mode
 from timm.utils import natural_key
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
 
 from ..errors import KanmixError
 from ..openmmlab.folders import HELD_OUT_SHARE, SPLIT_NAMES, LabelledFolder, is_junk, list_images
@@ -125,7 +127,14 @@ def batches(
     channels = data_config["input_size"][0]
     if channels not in (1, 3):
         raise KanmixError(f"The model takes {channels} channels, and image files give 1 or 3.")
-    transform = create_transform(**data_config, is_training=augment, scale=(0.35, 1.0), color_jitter=None)
+    transform = create_transform(**data_config)
+    if augment:  # torchvision's, which draw from torch's generator; timm's crop uses Python's
+        size, interpolation = data_config["input_size"][1:], str_to_interp_mode(data_config["interpolation"])
+        crop = transforms.RandomResizedCrop(size, scale=(0.35, 1.0), interpolation=interpolation)
+        normalise = transforms.Normalize(data_config["mean"], data_config["std"])
+        transform = transforms.Compose(
+            [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise]
+        )
     return DataLoader(
         _Files(paths, transform, "RGB" if channels == 3 else "L"), batch_size, num_workers=workers
     )

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from ..errors import KanmixError, check_int
 from ..mixers import LowRankGlobal, PatchKAN
 from .adapters import Adapter
-from .probe import evaluating
+from .probe import evaluating, find_sites
 from .soap import Soap
 
 #: The `output_scale` to swap with before distilling.
@@ -21,6 +22,7 @@ _MIXER_RATE, _SCALE_RATE, _PROJECTION_RATE, _BLOCK_RATE = 1e-2, 3e-2, 3e-3, 1e-3
 #: The width at which the last two rates were chosen. Wider layers sum more inputs, and get less.
 _TUNED_WIDTH = 192
 _WARM_UP_SHARE = 0.08
+_PREFIX_WEIGHT, _OUTPUT_WEIGHT = 0.1, 0.03
 
 
 def _adapters(model: nn.Module) -> dict[str, Adapter]:
@@ -63,7 +65,8 @@ def distill(
     """Train each swapped block of `student`, in place, to give the output of the same block of `teacher`.
 
     The loss is the squared error of each token, relative to that token's own size. Neither model runs past
-    the last swapped block. Other blocks, and frozen parameters, do not change. Returns each step's loss.
+    the last swapped block, unless that is the model's last: then the error of its output counts too.
+    Other blocks, and frozen parameters, do not change. Returns each step's loss.
 
     Args:
         batches: image tensors, or (images, labels) pairs. It is read again each time it ends.
@@ -80,15 +83,19 @@ def distill(
         optimizer, lambda step: min(1, (step + 1) / warm_up, (steps - step) / (steps - warm_up))
     )
     trained = [parameter for group in groups for parameter in group["params"]]
+    # Through later blocks that were not swapped, the output's gradient is more noise than help.
+    with_output = _last_site_is_swapped(student)
     losses: list[float] = []
     with evaluating(student), evaluating(teacher), torch.enable_grad():
         for images in itertools.islice(_endless(batches), steps):
             images = images.to(trained[0])
             with torch.no_grad():
-                targets = _block_outputs(teacher, adapters, images)
-            outputs = _block_outputs(student, adapters, images)
-            errors = [_token_error(outputs[name], targets[name], adapters[name]) for name in adapters]
+                targets, wanted = _run(teacher, adapters, images, with_output)
+            outputs, given = _run(student, adapters, images, with_output)
+            errors = [_block_error(outputs[name], targets[name], adapters[name]) for name in adapters]
             loss = torch.stack(errors).mean()
+            for ours, theirs in zip(given, wanted, strict=True):
+                loss = loss + _OUTPUT_WEIGHT / len(given) * _error(ours.flatten(1), theirs.flatten(1), 1)
             losses.append(loss.item())
             if not math.isfinite(losses[-1]):
                 raise KanmixError(f"The loss is {losses[-1]} at step {len(losses)}. Try a lower lr_scale.")
@@ -109,6 +116,11 @@ def _check_teacher(student: nn.Module, teacher: nn.Module, adapters: Mapping[str
             raise KanmixError(
                 f"The teacher has no block {name!r} of its own. Copy the model before the swap."
             )
+
+
+def _last_site_is_swapped(model: nn.Module) -> bool:
+    remaining = {site.module for site in find_sites(model)}
+    return isinstance([m for m in model.modules() if m in remaining or isinstance(m, Adapter)][-1], Adapter)
 
 
 def _parameter_groups(
@@ -143,22 +155,32 @@ class _EnoughRun(Exception):
     pass
 
 
-def _block_outputs(model: nn.Module, names: Mapping[str, Any], images: Tensor) -> dict[str, Tensor]:
+def _run(
+    model: nn.Module, names: Iterable[str], images: Tensor, to_the_end: bool
+) -> tuple[dict[str, Tensor], list[Tensor]]:
+    """The outputs of the named blocks and, if it runs `to_the_end`, those of the model."""
     blocks = {model.get_submodule(name): name for name in names}
     outputs = {}
 
     def collect(block: nn.Module, inputs: Any, output: Tensor) -> None:
         outputs[blocks[block]] = output
-        if len(outputs) == len(blocks):
+        if len(outputs) == len(blocks) and not to_the_end:
             raise _EnoughRun
 
     with contextlib.ExitStack() as stack, contextlib.suppress(_EnoughRun):
         for block in blocks:
             stack.enter_context(block.register_forward_hook(collect))
-        model(images)
-    return outputs
+        return outputs, [leaf for leaf in tree_leaves(model(images)) if torch.is_tensor(leaf)]
+    return outputs, []
 
 
-def _token_error(output: Tensor, target: Tensor, adapter: Adapter) -> Tensor:
-    channels = 1 if adapter.layout == "BCHW" else -1  # a block transposes its tokens for a 'BCN' site only
-    return ((output - target).square().mean(channels) / (target.square().mean(channels) + 1e-12)).mean()
+def _block_error(output: Tensor, target: Tensor, adapter: Adapter) -> Tensor:
+    # A block transposes its tokens only on their way to a 'BCN' site.
+    error = _error(output, target, 1 if adapter.layout == "BCHW" else -1)
+    if prefix := getattr(adapter, "prefix", 0):  # the head reads them, and they are few among hundreds
+        error = error + _PREFIX_WEIGHT * _error(output[:, :prefix], target[:, :prefix], -1)
+    return error
+
+
+def _error(output: Tensor, target: Tensor, axis: int) -> Tensor:
+    return ((output - target).square().mean(axis) / (target.square().mean(axis) + 1e-12)).mean()

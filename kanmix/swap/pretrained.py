@@ -28,7 +28,7 @@ from .probe import find_sites, sample_images
 from .report import SwapReport
 from .saving import MODEL_FILE, REPORT_FILE, Recipe, reserve_folder, save_swapped
 
-DEFAULT_STEPS = 1000
+DEFAULT_STEPS = 800
 #: Where the original's weights came from. timm must never fetch them for the swapped model.
 _SOURCE_KEYS = ("url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source")
 

@@ -33,17 +33,21 @@ def test_the_student_comes_closer_on_unseen_images(name):
     assert error() < 0.7 * before
 
 
-def test_the_loss_is_the_relative_error_of_each_token():
-    student, teacher = pair("timm-vit")
-    outputs, targets = (
-        m.forward_intermediates(images(), return_prefix_tokens=True, output_fmt="NLC")[1]
-        for m in (student, teacher)
-    )
-    outputs, targets = (
-        torch.stack([torch.cat(parts, 1) for parts in blocks]) for blocks in (outputs, targets)
-    )
-    expected = ((outputs - targets).norm(dim=-1) / targets.norm(dim=-1)).square().mean()
-    assert kanmix.distill(student, teacher, [images()], steps=1) == pytest.approx([expected.item()], rel=1e-4)
+@pytest.mark.parametrize(("blocks", "output_weight"), [([0], 0), ([0, 1], 0.03)])
+def test_the_loss_is_the_relative_error_of_each_token(blocks, output_weight):
+    student, teacher = pair("timm-siglip", lambda site: site.index in blocks)
+    x = images()
+
+    def error(compute):
+        return (
+            ((compute(student) - compute(teacher)).norm(dim=-1) / compute(teacher).norm(dim=-1))
+            .square()
+            .mean()
+        )
+
+    expected = error(lambda m: torch.stack(m.forward_intermediates(x, blocks, output_fmt="NLC")[1]))
+    expected += output_weight * error(lambda m: m(x))
+    assert kanmix.distill(student, teacher, [x], steps=1) == pytest.approx([expected.item()], rel=1e-4)
 
 
 def test_only_the_swapped_blocks_change_and_later_ones_never_run():
@@ -85,34 +89,28 @@ def test_bad_arguments():
     assert all(p.isfinite().all() for p in student.parameters())
 
 
-def descend(make_optimizer, loss_of, shape, steps):
+def descend(kind, rate, loss_of, shape, steps):
     weight = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    optimizer = make_optimizer([weight])
+    optimizer = kind([weight], rate, betas=(0.9, 0.95), eps=1e-10)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for _ in range(steps):
         optimizer.zero_grad()
         loss_of(weight).backward()
         optimizer.step()
+        schedule.step()
     return weight.detach()
-
-
-def adam(parameters):
-    return torch.optim.Adam(parameters, 0.02, betas=(0.9, 0.95), eps=1e-10)
-
-
-def soap(parameters):
-    return Soap(parameters, 0.02)
 
 
 @pytest.mark.parametrize("shape", [(), (20,), (20, 1, 3, 1)])
 def test_soap_is_adam_on_vectors_and_thin_matrices(shape):
     target = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    results = [
-        descend(optimizer, lambda w: (w - target).square().sum(), shape, 25) for optimizer in (soap, adam)
-    ]
-    torch.testing.assert_close(*results)
+    kinds = Soap, torch.optim.Adam
+    torch.testing.assert_close(
+        *(descend(k, 0.02, lambda w: (w - target).square().sum(), shape, 25) for k in kinds)
+    )
 
 
-def test_soap_beats_adam_where_the_inputs_are_correlated():
+def test_soap_beats_adam_at_their_best_rates_where_the_inputs_are_correlated():
     torch.manual_seed(0)
     inputs = torch.logspace(0, -2, 16)[:, None] * torch.linalg.qr(torch.randn(16, 16)).Q
     target = torch.randn(12, 16)
@@ -120,6 +118,7 @@ def test_soap_beats_adam_where_the_inputs_are_correlated():
     def loss_of(weight):
         return ((weight - target) @ inputs.double().T).square().sum()
 
-    assert loss_of(descend(soap, loss_of, (12, 16), 200)) < 0.5 * loss_of(
-        descend(adam, loss_of, (12, 16), 200)
-    )
+    def best(kind):
+        return min(loss_of(descend(kind, rate, loss_of, (12, 16), 200)) for rate in (0.03, 0.1, 0.3, 1))
+
+    assert best(Soap) < 0.5 * best(torch.optim.Adam)
