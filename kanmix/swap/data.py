@@ -31,7 +31,7 @@ class Images:
 
 def find_images(root: str | os.PathLike[str], most_val: int, seed: int) -> Images:
     """The folder's own splits, or else a share of it held out. No validation image is trained on."""
-    folder = LabelledFolder(root)
+    folder = LabelledFolder(Path(root))
     train: Mapping[str, str | None]
     val: Mapping[str, str | None] = {}
     if any(source is not None and source.is_file() for source in folder.sources.values()):  # label lists

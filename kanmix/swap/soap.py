@@ -29,11 +29,12 @@ class Soap(torch.optim.Optimizer):
             for parameter in group["params"]:
                 if parameter.grad is not None:
                     gradient = parameter.grad.reshape(parameter.shape[0] if parameter.ndim else 1, -1)
-                    direction = _direction(gradient, self.state[parameter], *group["betas"], group["eps"])
+                    direction = _direction(gradient, self.state[parameter], group["betas"], group["eps"])
                     parameter.sub_(direction.view(parameter.shape), alpha=group["lr"])
 
 
-def _direction(gradient: Tensor, state: dict[str, Any], beta1: float, beta2: float, eps: float) -> Tensor:
+def _direction(gradient: Tensor, state: dict[str, Any], betas: tuple[float, float], eps: float) -> Tensor:
+    beta1, beta2 = betas
     if not state:
         sides = enumerate(gradient.shape) if min(gradient.shape) >= _SHORTEST_AXIS else ()
         state["covariances"] = {axis: gradient.new_zeros(n, n) for axis, n in sides if n <= _LONGEST_AXIS}
