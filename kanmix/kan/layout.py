@@ -53,8 +53,9 @@ def overwrite(parameter: Tensor, value: Tensor) -> None:
     """Give a parameter a value of any shape. It stays the object that optimizers and averages hold."""
     value = value.detach().to(parameter).contiguous()
     parameter.grad = None
-    # Autograd remembers the old shape while an earlier loss is alive, and only a new dtype makes it forget.
-    parameter.data = value.new_empty(0, dtype=torch.half if value.dtype != torch.half else torch.float)
+    if value.shape != parameter.shape:
+        # Autograd remembers the shape while an earlier loss is alive, and only a new dtype makes it forget.
+        parameter.data = value.new_empty(0, dtype=torch.half if value.dtype != torch.half else torch.float)
     parameter.data = value
 
 

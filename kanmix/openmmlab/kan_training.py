@@ -1,1 +1,0 @@
-"""Refinement and regularisation of KAN layers during training."""
