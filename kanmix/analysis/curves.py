@@ -1,0 +1,51 @@
+"""A layer's learned curves over the inputs that it really gets."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..kan import KANLinear
+from ..kan.pruning import edge_moments
+from ..kan.samples import sweep
+
+POINTS = 129
+
+
+class Curve(NamedTuple):
+    """The edge from input `source` to output `target`: its values `y` at `x`, and a sample of its inputs."""
+
+    source: int
+    target: int
+    x: Tensor
+    y: Tensor
+    inputs: Tensor
+
+
+def central_range(samples: Tensor, share: float) -> Tensor:
+    """(in_features, 2): the ends between which this share of each input lies."""
+    return samples.quantile(samples.new_tensor([(1 - share) / 2, (1 + share) / 2]), dim=0).t()
+
+
+@torch.no_grad()
+def strongest_curves(layer: KANLinear, samples: Tensor, count: int) -> list[Curve]:
+    """The `count` most important edges that are not masked, over all but the rarest of their inputs."""
+    importance = edge_moments(layer, samples)[1].masked_fill(layer.mask == 0, -1)
+    x = sweep(central_range(samples, 0.998), POINTS)
+    y = layer.edge_values(x)
+    best = importance.flatten().topk(min(count, int(layer.mask.count_nonzero()))).indices
+    edges = [divmod(index, layer.in_features) for index in best.tolist()]
+    return [Curve(f, o, x[:, f].cpu(), y[:, f, o].cpu(), samples[:, f].cpu()) for o, f in edges]
+
+
+@torch.no_grad()
+def roughness(layer: KANLinear, samples: Tensor) -> float:
+    """How many waves the layer's curves make across the middle 98% of their inputs.
+
+    It is (Σ mean φ''² / Σ variance of φ)^¼ / 2π over the edges, with that stretch as the unit of x:
+    0 for straight lines, k for sines with k periods, and the same at any scale of the weights.
+    """
+    curves = layer.edge_values(sweep(central_range(samples, 0.98), POINTS))
+    bending = (curves.diff(n=2, dim=0) * (POINTS - 1) ** 2).square().mean(0).sum()
+    return (bending / curves.var(0).sum().clamp_min(1e-30)).item() ** 0.25 / (2 * math.pi)

@@ -1,0 +1,197 @@
+"""One page on what a model's KAN layers and mixers learned."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ..errors import KanmixError
+from ..kan import KANLinear, kan_layers, record_inputs
+from ..mixers import AxisMixer, LowRankGlobal
+from . import figures
+from .curves import roughness, strongest_curves
+from .page import Section, earlier_files, write_page
+from .parts import (
+    BATCH_SIZE,
+    PARTS,
+    Site,
+    field_area,
+    find_sites,
+    global_modes,
+    receptive_fields,
+    vertical_shares,
+)
+
+CURVES_PER_LAYER = 4
+#: Each receptive field takes a backward pass for each stage, so they use only the first images.
+FIELD_IMAGES = 16
+OUTSIDE_MIXERS = "Layers"
+
+
+class Probed(NamedTuple):
+    """A KAN layer, and the inputs that it got."""
+
+    name: str
+    label: str
+    layer: KANLinear
+    samples: Tensor
+
+
+def explain(
+    model: nn.Module,
+    inputs: Tensor,
+    out: str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    subtitle: str = "",
+    untrained: nn.Module | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write figures, `summary.json` and a self-contained `index.html` into `out`. Returns the page's path.
+
+    Args:
+        model: a KAN, a ViK, or any module with kanmix's mixers in it.
+        inputs: a batch as `model` takes it, already preprocessed.
+        untrained: the same model before training, to set its roughness beside.
+    """
+    folder = Path(out).expanduser()
+    earlier_files(folder, overwrite)
+    if not isinstance(inputs, Tensor) or inputs.ndim < 2 or not len(inputs):
+        raise KanmixError("inputs must be a tensor that holds a batch of at least one sample.")
+    if not all(tensor.isfinite().all() for tensor in (inputs, *model.parameters())):
+        raise KanmixError("The model or its inputs hold NaN or infinite values.")
+    inputs = inputs.to(next(model.parameters(), inputs))
+    sites = find_sites(model, inputs)
+    sections = []
+    if not sites or any(isinstance(module, KANLinear) for module in model.modules()):
+        stages = _probe_layers(model, inputs, sites)
+        sections += [_curves(stages), _roughness(stages, untrained)]
+    if any(site.parts(AxisMixer) for site in sites):
+        sections.append(_gates(model, inputs, sites))
+    if any(site.parts(LowRankGlobal) for site in sites):
+        sections.append(_modes(sites))
+    if sites and inputs.ndim == 4:
+        sections.append(_fields(model, inputs[:FIELD_IMAGES], sites))
+    measured = f"Measured on {len(inputs):,} × {' × '.join(map(str, inputs.shape[1:]))} input values."
+    title = title or f"What this {type(model).__name__} learned"
+    return write_page(folder, title, f"{subtitle} {measured}".strip(), sections, overwrite)
+
+
+def _probe_layers(model: nn.Module, inputs: Tensor, sites: Sequence[Site]) -> dict[str, list[Probed]]:
+    layers = kan_layers(model)
+    homes = {layer: site for site in sites for layer in site.parts(KANLinear).values()}
+    stages: dict[str, list[Probed]] = {}
+    for name, samples in record_inputs(model, inputs.split(BATCH_SIZE) if sites else inputs).items():
+        site = homes.get(layers[name])
+        label = site.label if site and len(site.parts(KANLinear)) == 1 else name or "The layer"
+        stage = f"Stage {site.stage}" if site else OUTSIDE_MIXERS
+        stages.setdefault(stage, []).append(Probed(name, label, layers[name], samples))
+    return stages
+
+
+def _curves(stages: Mapping[str, Sequence[Probed]]) -> Section:
+    drawn = {
+        f"curves-{stage.lower().replace(' ', '-')}": figures.curves_figure(
+            {p.label: strongest_curves(p.layer, p.samples, CURVES_PER_LAYER) for p in layers}
+        )
+        for stage, layers in stages.items()
+    }
+    text = (
+        f"Each panel shows the {CURVES_PER_LAYER} edges of a KAN layer whose output varies most, named "
+        "input→output. A curve is the edge's whole function, SiLU term included. Under it, in the same "
+        "colour, is the histogram of the values that this edge gets."
+    )
+    return Section("curves", "Learned curves", text, drawn)
+
+
+def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | None) -> Section:
+    def measure(layers: Mapping[str, KANLinear]) -> dict[str, list[float]]:
+        return {stage: [roughness(layers[p.name], p.samples) for p in held] for stage, held in stages.items()}
+
+    own = {p.name: p.layer for held in stages.values() for p in held}
+    fresh = {} if untrained is None else kan_layers(untrained)
+    # Pruned nodes leave no layer to compare with.
+    is_comparable = all(n in fresh and fresh[n].in_features == layer.in_features for n, layer in own.items())
+    after, before = measure(own), measure(fresh) if is_comparable else {}
+    numbers: dict[str, dict[str, Any]] = {}
+    table = [["", "Roughness", "Lowest", "Highest"] + ["Untrained"] * is_comparable]
+    for stage, values in after.items():
+        by_name = {p.name: value for p, value in zip(stages[stage], values, strict=True)}
+        baseline = {"untrained": mean(before[stage])} if before else {}
+        numbers[stage] = {"mean": mean(values), "layers": by_name, **baseline}
+        row = (mean(values), min(values), max(values), *baseline.values())
+        table.append([stage, *(f"{value:.2f}" for value in row)])
+    text = (
+        "Roughness counts the waves that a layer's curves make across the middle 98% of their inputs: 0 for "
+        "straight lines, and k for sines with k periods. "
+        + "Untrained is the same measure, on the same inputs, for freshly drawn weights. " * is_comparable
+        + smoothness_verdict([mean(values) for stage, values in after.items() if stage != OUTSIDE_MIXERS])
+    )
+    drawn = {"roughness": figures.roughness_figure(after, before)}
+    return Section("roughness", "Roughness", text.strip(), drawn, numbers, table)
+
+
+def smoothness_verdict(means: Sequence[float]) -> str:
+    if len(means) < 2:
+        return ""
+    first, last = means[0], means[-1]
+    if abs(last - first) <= 0.05 * first:
+        finding = "the last stage is within 5% of the first, which does not support that"
+    elif last > first:
+        finding = "the last stage is rougher than the first, which goes against that"
+    elif all(later < earlier for earlier, later in pairwise(means)):
+        finding = "roughness falls at every stage, which agrees"
+    else:
+        finding = "the last stage is smoother than the first, but roughness does not fall at every stage"
+    return f"The ViK paper reads late stages as smoother than early ones. Here {finding}."
+
+
+def _gates(model: nn.Module, images: Tensor, sites: Sequence[Site]) -> Section:
+    shares = vertical_shares(model, images)
+    found = [
+        (s.label, n, shares[part]) for s in sites for n, part in s.parts(AxisMixer).items() if part in shares
+    ]
+    text = (
+        "Each block's gate looks at the image and splits its axis mixing between a vertical and a horizontal "
+        "convolution. A dot is one image. Where the dots lie on one spot, the gate ignores the image."
+    )
+    drawn = {"gates": figures.gates_figure([(label, values) for label, _, values in found])}
+    numbers = {name: {"mean": v.mean().item(), "std": v.std(correction=0).item()} for _, name, v in found}
+    return Section("gates", "Axis gates", text, drawn, numbers)
+
+
+def _modes(sites: Sequence[Site]) -> Section:
+    found = [
+        (site.label, name, global_modes(part, site.grid))  # type: ignore[arg-type]
+        for site in sites
+        for name, part in site.parts(LowRankGlobal).items()
+    ]
+    text = (
+        "The global mapping adds QP·y to each channel y. These are the strongest singular vectors of QP: a "
+        "mode measures how much of the pattern on the left a channel holds, and adds that much of the "
+        "pattern on the right, times its gain. Red and blue are opposite signs."
+    )
+    drawn = {"modes": figures.modes_figure([(label, modes) for label, _, modes in found])}
+    return Section(
+        "modes", "Global modes", text, drawn, {name: modes[0].tolist() for _, name, modes in found}
+    )
+
+
+def _fields(model: nn.Module, images: Tensor, sites: Sequence[Site]) -> Section:
+    fields = {"whole model": receptive_fields(model, sites, images)}
+    for name, kind in PARTS.items():
+        if any(site.parts(kind) for site in sites):
+            fields[f"without {name}"] = receptive_fields(model, sites, images, kind)
+    text = (
+        "How strongly each pixel moves the middle of each stage's last map: the size of the gradient, summed "
+        f"over {len(images)} of the images. “Without” bypasses that part in every block, with no retraining. "
+        "Under each picture is the share of the pixels that holds 90% of the field. Norms and gates that "
+        "average over the map give every pixel a little weight."
+    )
+    numbers = {variant: [field_area(field) for field in by_stage] for variant, by_stage in fields.items()}
+    drawn = {"receptive-fields": figures.fields_figure(fields)}
+    return Section("receptive_fields", "Effective receptive field", text, drawn, numbers)

@@ -1,0 +1,258 @@
+"""Reading a KAN as a formula."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from scipy.optimize import least_squares
+from torch import Tensor
+
+from ..bases.base import check_positive
+from ..errors import KanmixError, check_int, unknown
+from ..kan import KAN, KANLinear, fit_samples, record_inputs, refine
+from ..kan.fitting import as_samples
+from ..kan.samples import Inputs
+from .edge_fit import LIBRARY, EdgeFit, Function, fit_edge
+
+#: (layer, input, output)
+Edge = tuple[int, int, int]
+
+MAX_EDGES = 256
+MIN_SAMPLES = 8
+#: A function later in the library wins only with an error this many times smaller.
+ADVANTAGE = 2.0
+#: An edge is constant if it varies by under this share of the strongest edge into its node.
+NEGLIGIBLE = 1e-3
+
+
+class SymbolicKAN:
+    """A KAN with each edge fitted to a·f(bx + c) + d, over the values that `inputs` bring to it.
+
+    `edges` maps (layer, input, output) to the fit. The network itself is not changed.
+
+    Args:
+        library: the functions to choose from, simplest first: names in `LIBRARY`, or a dict from
+            name to a function of a SymPy expression.
+        fixed: the function of chosen edges, as for `fix`.
+    """
+
+    def __init__(
+        self,
+        net: KAN | KANLinear,
+        inputs: Inputs,
+        library: Sequence[str] | Mapping[str, Function] | None = None,
+        fixed: Mapping[Edge, str | Function] | None = None,
+    ) -> None:
+        if not isinstance(net, KAN | KANLinear):
+            raise KanmixError(
+                f"A formula needs a KAN or a KANLinear, not a {type(net).__name__}. For the edges of a layer "
+                "inside it, pass that layer and its entry in record_inputs."
+            )
+        self.library = _chosen_library(library)
+        layers = list(net) if isinstance(net, KAN) else [net]
+        recorded = list(record_inputs(net, inputs, max_rows=512).values())
+        if len(recorded[0]) < MIN_SAMPLES:
+            raise KanmixError(f"Fitting edges needs {MIN_SAMPLES} samples or more, not {len(recorded[0])}.")
+        if (count := sum(int(layer.mask.count_nonzero()) for layer in layers)) > MAX_EDGES:
+            raise KanmixError(
+                f"A formula holds up to {MAX_EDGES} edges, not {count}. Prune the network first."
+            )
+        self.widths = [layers[0].in_features, *(layer.out_features for layer in layers)]
+        self._inputs = _array(recorded[0])
+        self._biases = [np.zeros(k.out_features) if k.bias is None else _array(k.bias) for k in layers]
+        self._samples: dict[Edge, tuple[np.ndarray, np.ndarray]] = {}
+        negligible = set()
+        for index, (layer, rows) in enumerate(zip(layers, recorded, strict=True)):
+            x, curves = _array(rows), _array(layer.edge_values(rows))
+            spread = curves.std(0)
+            for target, source in layer.mask.nonzero().tolist():
+                self._samples[index, source, target] = x[:, source], curves[:, source, target]
+                if spread[source, target] <= NEGLIGIBLE * spread[:, target].max():
+                    negligible.add((index, source, target))
+        self.edges: dict[Edge, EdgeFit] = {}
+        for edge, function in (dict.fromkeys(negligible, "0") | dict(fixed or {})).items():
+            self.fix(edge, function)
+        self.edges = {edge: self.edges.get(edge) or self._choose(edge) for edge in sorted(self._samples)}
+
+    def _curve(self, edge: Edge) -> tuple[np.ndarray, np.ndarray]:
+        if edge not in self._samples:
+            raise KanmixError(
+                f"There is no edge {edge!r}. An edge is (layer, input, output), within the widths "
+                f"{self.widths}, and not pruned."
+            )
+        return self._samples[edge]
+
+    def _fits(self, edge: Edge) -> Iterator[EdgeFit]:
+        return (fit_edge(*self._curve(edge), name, function) for name, function in self.library.items())
+
+    def _choose(self, edge: Edge) -> EdgeFit:
+        fits = list(self._fits(edge))
+        good_enough = max(ADVANTAGE * min(fit.error for fit in fits), 1e-5)
+        # No advantage makes a constant the better reading of a curve that varies.
+        return next(f for f in fits if f.error <= good_enough and (f.name != "0" or len(fits) == 1))
+
+    def candidates(self, edge: Edge) -> list[EdgeFit]:
+        """Every function of the library fitted to `edge`, best first."""
+        return sorted(self._fits(edge), key=lambda fit: fit.error)
+
+    def fix(self, edge: Edge, function: str | Function, parameters: Sequence[float] | None = None) -> EdgeFit:
+        """Give `edge` this function: a name, or a function of a SymPy expression.
+
+        Its (a, b, c, d) are fitted, unless `parameters` gives them.
+        """
+        known = {**LIBRARY, **self.library}
+        if not callable(function) and function not in known:
+            raise unknown("function", function, known)
+        name, f = (
+            (getattr(function, "__name__", "f"), function)
+            if callable(function)
+            else (function, known[function])
+        )
+        x, y = self._curve(edge)
+        if parameters is None:
+            fit = fit_edge(x, y, name, f)
+        elif len(parameters) == 4:
+            a, b, c, d = map(float, parameters)
+            fit = EdgeFit(name, f, a, b, c, d, 0.0)
+            fit = fit._replace(error=float(np.sqrt(((fit(x) - y) ** 2).mean()) / (y.std() or 1.0)))
+        else:
+            raise KanmixError(f"parameters must be (a, b, c, d), not {parameters!r}.")
+        if not np.isfinite(fit(x)).all():
+            raise KanmixError(f"{name} is not defined at all the inputs of the edge {edge}.")
+        self.edges[edge] = fit
+        return fit
+
+    def _forward(
+        self, nodes: Sequence[Any], edges: Mapping[Edge, EdgeFit], symbolic: bool = False
+    ) -> list[Any]:
+        for index, biases in enumerate(self._biases):
+            sums = [sympy.Float(b) if symbolic else np.full(np.shape(nodes[0]), b) for b in biases]
+            for (layer, source, target), fit in edges.items():
+                if layer == index:
+                    sums[target] += fit.expression(nodes[source]) if symbolic else fit(nodes[source])
+            nodes = sums
+        return list(nodes)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The formula's values, in float64."""
+        columns = np.moveaxis(_array(x), -1, 0)
+        if len(columns) != self.widths[0]:
+            raise KanmixError(f"The formula takes (..., {self.widths[0]}) input, not {tuple(x.shape)}.")
+        return torch.from_numpy(np.stack(self._forward(list(columns), self.edges), -1))
+
+    def polish(self, x: Tensor, y: Tensor) -> float:
+        """Tune every a, b, c and d together on samples of the true function. Returns the RMSE on them."""
+        x, y = as_samples(x, y, torch.zeros(0, dtype=torch.float64))
+        if self(x).shape != y.shape:
+            raise KanmixError(f"The formula gives {self.widths[-1]} outputs, but y is {tuple(y.shape)}.")
+
+        def tuned(numbers: np.ndarray) -> dict[Edge, EdgeFit]:
+            rows = zip(self.edges.items(), numbers.reshape(-1, 4).tolist(), strict=True)
+            return {edge: fit._replace(a=a, b=b, c=c, d=d) for (edge, fit), (a, b, c, d) in rows}
+
+        def residual(numbers: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                errors = np.stack(self._forward(list(x.numpy().T), tuned(numbers)), -1) - y.numpy()
+            return np.nan_to_num(errors.ravel(), nan=1e6).clip(-1e6, 1e6)
+
+        numbers = np.array([fit[2:6] for fit in self.edges.values()]).ravel()
+        if len(numbers):
+            numbers = least_squares(residual, numbers, x_scale="jac", max_nfev=100, gtol=1e-14).x
+        self.edges = tuned(numbers)
+        return float(np.sqrt((residual(numbers) ** 2).mean()))
+
+    def formula(
+        self, names: Sequence[str] | None = None, output: int = 0, tolerance: float = 1e-5
+    ) -> sympy.Expr:
+        """One output as a SymPy expression in the symbols `names`, which default to x0, x1, ….
+
+        Its numbers get the fewest decimals that move its values by under `tolerance` times their spread.
+        """
+        names = [f"x{index}" for index in range(self.widths[0])] if names is None else list(names)
+        if len(names) != self.widths[0] or len(set(names)) != len(names):
+            raise KanmixError(f"names must give {self.widths[0]} different names, not {names!r}.")
+        if output not in range(self.widths[-1]):
+            raise KanmixError(f"output must be from 0 to {self.widths[-1] - 1}, not {output!r}.")
+        symbols, columns = [sympy.Symbol(name) for name in names], list(self._inputs.T)
+        exact = self._forward(symbols, self.edges, symbolic=True)[output]
+        values = self._forward(columns, self.edges)[output]
+        allowed = check_positive("tolerance", tolerance, zero=True) * (values.std() or 1.0)
+        for decimals in range(13):
+            rounded = _rounded(exact, decimals)
+            if rounded.has(sympy.zoo, sympy.nan):
+                continue
+            with np.errstate(all="ignore"):
+                moved = sympy.lambdify(symbols, rounded, ["numpy", "scipy"], dummify=True)(*columns) - values
+            if np.abs(moved).max() <= allowed:
+                return rounded
+        return exact
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
+
+
+def _rounded(expression: sympy.Expr, decimals: int) -> sympy.Expr:
+    numbers = {number: round(float(number), decimals) for number in expression.atoms(sympy.Float)}
+    return expression.xreplace(
+        {k: sympy.sympify(int(v) if v.is_integer() else v) for k, v in numbers.items()}
+    )
+
+
+def _chosen_library(library: Sequence[str] | Mapping[str, Function] | None) -> dict[str, Function]:
+    if library is None:
+        return dict(LIBRARY)
+    if isinstance(library, str) or not library:
+        raise KanmixError(f"library must list at least one function, not {library!r}.")
+    if isinstance(library, Mapping):
+        return dict(library)
+    for name in set(library) - LIBRARY.keys():
+        raise unknown("function", name, LIBRARY)
+    return {name: LIBRARY[name] for name in library}
+
+
+def _train(widths: Sequence[int], x: Tensor, y: Tensor) -> tuple[KAN, float]:
+    net = KAN(widths, dict(num_bases=6)).double()
+    for intervals in (3, 3, 6, 12):
+        refine(net, intervals + 3, inputs=x, update_grid=True, tolerance=None)
+        error = fit_samples(net, x, y, steps=15)
+    return net, error
+
+
+def discover_formula(
+    x: Tensor,
+    y: Tensor,
+    hidden: Sequence[Sequence[int]] = ((), (1,), (2,)),
+    *,
+    library: Sequence[str] | Mapping[str, Function] | None = None,
+    attempts: int = 4,
+    tolerance: float = 1e-4,
+) -> SymbolicKAN:
+    """Find a formula for samples: train KANs with these hidden widths, read their edges, and polish.
+
+    It returns the first whose RMSE is under `tolerance` times the spread of `y`. If none is, the
+    error names the best that was reached; for noisy samples, raise `tolerance` to the noise.
+    """
+    x, y = as_samples(x, y, torch.zeros(0, dtype=torch.float64))
+    spread = y.std(correction=0).item() or 1.0
+    allowed = check_positive("tolerance", tolerance) * spread
+    _chosen_library(library)
+    best = float("inf")
+    for widths in hidden:
+        # Without a hidden layer the problem is convex, so one attempt settles it.
+        for seed in range(check_int("attempts", attempts) if widths else 1):
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                net, error = _train([x.shape[1], *widths, y.shape[1]], x, y)
+            if error < max(0.05 * spread, allowed):
+                symbolic = SymbolicKAN(net, x, library)
+                error = symbolic.polish(x, y)
+                if error <= allowed:
+                    return symbolic
+            best = min(best, error)
+    raise KanmixError(
+        f"No formula came within the tolerance of {tolerance:g}; the best fit was off by {best / spread:.2g} "
+        "of the spread of y. Allow for noise with a larger tolerance, or try other hidden widths."
+    )
