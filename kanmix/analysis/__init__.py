@@ -5,8 +5,9 @@ from typing import Any
 
 _MODULES = {
     "SymbolicKAN": "symbolic",
-    "discover_formula": "symbolic",
+    "discover_formula": "discovery",
     "explain": "explanation",
+    "fit_edges": "symbolic",
     "plot_basis": "plots",
     "plot_kan": "plots",
     "roughness": "curves",

@@ -2,15 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 from scipy.optimize import least_squares
 
+from ..errors import KanmixError, unknown
+
 #: Takes a SymPy expression, and returns one.
 Function = Callable[[Any], Any]
+#: Names in `LIBRARY`, or functions by name; simplest first.
+Library = Sequence[str] | Mapping[str, Function]
 
 #: Simplest first. cos is left out because it is sin with another c, and so on for sigmoid and tanh.
 LIBRARY: dict[str, Function] = {
@@ -31,6 +35,9 @@ LIBRARY: dict[str, Function] = {
     "atan": sympy.atan,
     "tan": sympy.tan,
 }
+
+#: A function later in a library wins only with an error this many times smaller.
+ADVANTAGE = 2.0
 
 # Where the search starts, for x scaled to [−1, 1].
 _SLOPES = np.geomspace(0.1, 30, 40)
@@ -126,3 +133,27 @@ def fit_edge(x: np.ndarray, y: np.ndarray, name: str, function: Function) -> Edg
         np.sqrt((left**2).mean()),
     )
     return EdgeFit(name, function, *map(float, numbers))
+
+
+def chosen_library(library: Library | None) -> dict[str, Function]:
+    if library is None:
+        return dict(LIBRARY)
+    if isinstance(library, str) or not library:
+        raise KanmixError(f"library must list at least one function, not {library!r}.")
+    if isinstance(library, Mapping):
+        return dict(library)
+    for name in set(library) - LIBRARY.keys():
+        raise unknown("function", name, LIBRARY)
+    return {name: LIBRARY[name] for name in library}
+
+
+def fit_library(x: np.ndarray, y: np.ndarray, library: Mapping[str, Function]) -> list[EdgeFit]:
+    return [fit_edge(x, y, name, function) for name, function in library.items()]
+
+
+def simplest_fit(x: np.ndarray, y: np.ndarray, library: Mapping[str, Function]) -> EdgeFit:
+    fits = fit_library(x, y, library)
+    good_enough = max(ADVANTAGE * min(fit.error for fit in fits), 1e-5)
+    close = [fit for fit in fits if fit.error <= good_enough]
+    # A curve that nothing fits well is still no constant.
+    return next((fit for fit in close if fit.name != "0" or fit.error <= 1e-5), close[0])

@@ -1,28 +1,27 @@
 """Reading a KAN as a formula."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import sympy
 import torch
 from scipy.optimize import least_squares
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..bases.base import check_positive
 from ..errors import KanmixError, check_int, unknown
-from ..kan import KAN, KANLinear, fit_samples, record_inputs, refine
+from ..kan import KAN, KANLinear, kan_layers, record_inputs
 from ..kan.fitting import as_samples
 from ..kan.samples import Inputs
-from .edge_fit import LIBRARY, EdgeFit, Function, fit_edge
+from .curves import strongest_curves
+from .edge_fit import LIBRARY, EdgeFit, Function, Library, chosen_library, fit_edge, fit_library, simplest_fit
 
 #: (layer, input, output)
 Edge = tuple[int, int, int]
 
 MAX_EDGES = 256
 MIN_SAMPLES = 8
-#: A function later in the library wins only with an error this many times smaller.
-ADVANTAGE = 2.0
 #: An edge is constant if it varies by under this share of the strongest edge into its node.
 NEGLIGIBLE = 1e-3
 
@@ -42,15 +41,14 @@ class SymbolicKAN:
         self,
         net: KAN | KANLinear,
         inputs: Inputs,
-        library: Sequence[str] | Mapping[str, Function] | None = None,
+        library: Library | None = None,
         fixed: Mapping[Edge, str | Function] | None = None,
     ) -> None:
         if not isinstance(net, KAN | KANLinear):
             raise KanmixError(
-                f"A formula needs a KAN or a KANLinear, not a {type(net).__name__}. For the edges of a layer "
-                "inside it, pass that layer and its entry in record_inputs."
+                f"A formula needs a KAN or a KANLinear, not a {type(net).__name__}. Use fit_edges."
             )
-        self.library = _chosen_library(library)
+        self.library = chosen_library(library)
         layers = list(net) if isinstance(net, KAN) else [net]
         recorded = list(record_inputs(net, inputs, max_rows=512).values())
         if len(recorded[0]) < MIN_SAMPLES:
@@ -74,7 +72,10 @@ class SymbolicKAN:
         self.edges: dict[Edge, EdgeFit] = {}
         for edge, function in (dict.fromkeys(negligible, "0") | dict(fixed or {})).items():
             self.fix(edge, function)
-        self.edges = {edge: self.edges.get(edge) or self._choose(edge) for edge in sorted(self._samples)}
+        self.edges = {
+            edge: self.edges.get(edge) or simplest_fit(*self._samples[edge], self.library)
+            for edge in sorted(self._samples)
+        }
 
     def _curve(self, edge: Edge) -> tuple[np.ndarray, np.ndarray]:
         if edge not in self._samples:
@@ -84,18 +85,9 @@ class SymbolicKAN:
             )
         return self._samples[edge]
 
-    def _fits(self, edge: Edge) -> Iterator[EdgeFit]:
-        return (fit_edge(*self._curve(edge), name, function) for name, function in self.library.items())
-
-    def _choose(self, edge: Edge) -> EdgeFit:
-        fits = list(self._fits(edge))
-        good_enough = max(ADVANTAGE * min(fit.error for fit in fits), 1e-5)
-        # No advantage makes a constant the better reading of a curve that varies.
-        return next(f for f in fits if f.error <= good_enough and (f.name != "0" or len(fits) == 1))
-
     def candidates(self, edge: Edge) -> list[EdgeFit]:
         """Every function of the library fitted to `edge`, best first."""
-        return sorted(self._fits(edge), key=lambda fit: fit.error)
+        return sorted(fit_library(*self._curve(edge), self.library), key=lambda fit: fit.error)
 
     def fix(self, edge: Edge, function: str | Function, parameters: Sequence[float] | None = None) -> EdgeFit:
         """Give `edge` this function: a name, or a function of a SymPy expression.
@@ -190,6 +182,20 @@ class SymbolicKAN:
         return exact
 
 
+def fit_edges(
+    model: nn.Module, inputs: Inputs, count: int = 4, library: Library | None = None
+) -> dict[str, dict[tuple[int, int], EdgeFit]]:
+    """Fit the `count` most important edges of each KAN layer in any model, by name and (input, output)."""
+    layers, functions = kan_layers(model), chosen_library(library)
+    return {
+        name: {
+            (curve.source, curve.target): simplest_fit(_array(curve.x), _array(curve.y), functions)
+            for curve in strongest_curves(layers[name], samples, check_int("count", count))
+        }
+        for name, samples in record_inputs(model, inputs).items()
+    }
+
+
 def _array(tensor: Tensor) -> np.ndarray:
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
@@ -198,61 +204,4 @@ def _rounded(expression: sympy.Expr, decimals: int) -> sympy.Expr:
     numbers = {number: round(float(number), decimals) for number in expression.atoms(sympy.Float)}
     return expression.xreplace(
         {k: sympy.sympify(int(v) if v.is_integer() else v) for k, v in numbers.items()}
-    )
-
-
-def _chosen_library(library: Sequence[str] | Mapping[str, Function] | None) -> dict[str, Function]:
-    if library is None:
-        return dict(LIBRARY)
-    if isinstance(library, str) or not library:
-        raise KanmixError(f"library must list at least one function, not {library!r}.")
-    if isinstance(library, Mapping):
-        return dict(library)
-    for name in set(library) - LIBRARY.keys():
-        raise unknown("function", name, LIBRARY)
-    return {name: LIBRARY[name] for name in library}
-
-
-def _train(widths: Sequence[int], x: Tensor, y: Tensor) -> tuple[KAN, float]:
-    net = KAN(widths, dict(num_bases=6)).double()
-    for intervals in (3, 3, 6, 12):
-        refine(net, intervals + 3, inputs=x, update_grid=True, tolerance=None)
-        error = fit_samples(net, x, y, steps=15)
-    return net, error
-
-
-def discover_formula(
-    x: Tensor,
-    y: Tensor,
-    hidden: Sequence[Sequence[int]] = ((), (1,), (2,)),
-    *,
-    library: Sequence[str] | Mapping[str, Function] | None = None,
-    attempts: int = 4,
-    tolerance: float = 1e-4,
-) -> SymbolicKAN:
-    """Find a formula for samples: train KANs with these hidden widths, read their edges, and polish.
-
-    It returns the first whose RMSE is under `tolerance` times the spread of `y`. If none is, the
-    error names the best that was reached; for noisy samples, raise `tolerance` to the noise.
-    """
-    x, y = as_samples(x, y, torch.zeros(0, dtype=torch.float64))
-    spread = y.std(correction=0).item() or 1.0
-    allowed = check_positive("tolerance", tolerance) * spread
-    _chosen_library(library)
-    best = float("inf")
-    for widths in hidden:
-        # Without a hidden layer the problem is convex, so one attempt settles it.
-        for seed in range(check_int("attempts", attempts) if widths else 1):
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
-                net, error = _train([x.shape[1], *widths, y.shape[1]], x, y)
-            if error < max(0.05 * spread, allowed):
-                symbolic = SymbolicKAN(net, x, library)
-                error = symbolic.polish(x, y)
-                if error <= allowed:
-                    return symbolic
-            best = min(best, error)
-    raise KanmixError(
-        f"No formula came within the tolerance of {tolerance:g}; the best fit was off by {best / spread:.2g} "
-        "of the spread of y. Allow for noise with a larger tolerance, or try other hidden widths."
     )

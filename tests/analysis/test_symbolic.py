@@ -5,7 +5,7 @@ import torch
 
 import kanmix
 from kanmix import KAN, KanmixError
-from kanmix.analysis import SymbolicKAN, discover_formula
+from kanmix.analysis import SymbolicKAN, discover_formula, fit_edges
 from kanmix.analysis.edge_fit import LIBRARY, fit_edge
 
 x, y, z = sympy.symbols("x y z")
@@ -57,6 +57,15 @@ def test_every_function_fits_its_own_curve_and_prints_it(name, slope, shift):
     fit = fit_edge(at, curve, name, LIBRARY[name])
     np.testing.assert_allclose(fit(at), curve, atol=1e-4)
     np.testing.assert_allclose(sympy.lambdify(x, fit.expression(x))(at), curve, atol=1e-4)
+
+
+def test_the_strongest_edge_of_a_mixer_is_read():
+    torch.manual_seed(0)
+    mixer = kanmix.build_mixer(dict(type="PatchKAN", patch_size=2, basis="Fourier"), 2, 4)
+    mixer.kan.scale_base.data[2, 1] = 0
+    mixer.kan.spline_weight.data[1, :, 2] = 5 * torch.eye(8)[3]  # sin(πx / 2)
+    fit = fit_edges(mixer, torch.randn(8, 2, 4, 4), count=1)["kan"][1, 2]
+    assert (fit.name, fit(np.array(1 / 3))) == ("sin", pytest.approx(2.5, abs=1e-4))
 
 
 @pytest.fixture(scope="module")
