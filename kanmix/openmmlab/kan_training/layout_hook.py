@@ -106,8 +106,9 @@ def _configured_settings(runner: Runner, parameters: Mapping[str, nn.Parameter])
     if not isinstance(config, dict):
         return {}
     names = {parameter: name for name, parameter in parameters.items()}
+    optimizer = runner.build_optim_wrapper(copy.deepcopy(config)).optimizer
     return {
-        names[parameter]: {key: value for key, value in group.items() if key != "params"}
-        for group in runner.build_optim_wrapper(copy.deepcopy(config)).optimizer.param_groups
+        names[parameter]: {key: group[key] for key in optimizer.defaults}
+        for group in optimizer.param_groups
         for parameter in group["params"]
     }
