@@ -42,7 +42,7 @@ class KANLinear(Reshapable):
         basis: PartConfig = "RBF",
         bias: bool = True,
         path: str = "auto",
-        scale_spline: bool = False,
+        scale_spline: bool = True,
     ) -> None:
         super().__init__()
         self.in_features = check_int("in_features", in_features)
