@@ -1,6 +1,7 @@
 """Pictures of a basis and of a small KAN. Each is a matplotlib Figure: call its `savefig`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -75,7 +76,7 @@ def plot_kan(net: KAN, inputs: Inputs | None = None, names: Sequence[str] | None
         bottom = rise * depth
         for target, source in layer.mask.nonzero().tolist():
             middle = place(source * layer.out_features + target, layer.mask.numel())
-            style = dict(color="0.15", alpha=min(1.0, strength[target, source].item()))
+            style: dict[str, Any] = dict(color="0.15", alpha=min(1.0, strength[target, source].item()))
             canvas.plot([place(source, layer.in_features), middle], [bottom, bottom + 0.6], **style)
             canvas.plot([middle, place(target, layer.out_features)], [bottom + 1.4, bottom + rise], **style)
             box = canvas.inset_axes((middle - 0.4, bottom + 0.6, 0.8, 0.8), transform=canvas.transData)
