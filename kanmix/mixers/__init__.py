@@ -1,4 +1,7 @@
-"""Mixers: modules from (B, C, H, W) to the same shape, built from a width and a grid size."""
+"""Mixers: modules from (B, C, H, W) to the same shape, built from a width and a grid size.
+
+A mixer with `any_layout = True` may be given channels-last maps, which are faster on a CPU.
+"""
 
 from .axis import AxisMixer
 from .baselines import Attention, DepthwiseConv, Identity, Pooling, SepConv

@@ -1,14 +1,19 @@
 """Axis-wise mixing."""
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import check_odd
+from ..ops.dispatch import may_fuse
+from ..ops.gated_axes import gated_axes
 from ..registry import MIXERS
 
 
 @MIXERS.register_module()
 class AxisMixer(nn.Module):
     """A vertical and a horizontal depthwise convolution, blended by a gate that looks at the image."""
+
+    any_layout = True
 
     def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 3) -> None:
         super().__init__()
@@ -23,5 +28,10 @@ class AxisMixer(nn.Module):
         return self.gate(x.mean((2, 3))).softmax(-1)
 
     def forward(self, x: Tensor) -> Tensor:
-        shares = self.axis_weights(x)[:, :, None, None]
+        shares = self.axis_weights(x)
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if may_fuse((self.conv_h, nn.Conv2d), (self.conv_w, nn.Conv2d)):
+                down, across = ((conv.weight, conv.bias) for conv in (self.conv_h, self.conv_w))
+                return gated_axes(x, shares, down, across)  # type: ignore[arg-type]
+        shares = shares[:, :, None, None]
         return shares[:, :1] * self.conv_h(x) + shares[:, 1:] * self.conv_w(x)

@@ -18,6 +18,8 @@ def _depthwise(dim: int, kernel_size: int, bias: bool) -> nn.Conv2d:
 class Identity(nn.Module):
     """No mixing, as in IdentityFormer."""
 
+    any_layout = True
+
     def __init__(self, dim: int, grid_size: tuple[int, int]) -> None:
         super().__init__()
 
@@ -28,6 +30,8 @@ class Identity(nn.Module):
 @MIXERS.register_module()
 class Pooling(nn.Module):
     """PoolFormer's mixer: the local mean, less the input."""
+
+    any_layout = True
 
     def __init__(self, dim: int, grid_size: tuple[int, int], pool_size: int = 3) -> None:
         super().__init__()
@@ -42,6 +46,8 @@ class Pooling(nn.Module):
 class DepthwiseConv(nn.Module):
     """One depthwise convolution, as in ConvNeXt."""
 
+    any_layout = True
+
     def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7) -> None:
         super().__init__()
         self.conv = _depthwise(dim, kernel_size, bias=True)
@@ -53,6 +59,8 @@ class DepthwiseConv(nn.Module):
 @MIXERS.register_module()
 class SepConv(nn.Module):
     """ConvFormer's mixer: widen, StarReLU, a depthwise convolution, narrow."""
+
+    any_layout = True
 
     def __init__(
         self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7, expansion_ratio: float = 2
@@ -71,6 +79,8 @@ class SepConv(nn.Module):
 @MIXERS.register_module()
 class Attention(nn.Module):
     """Multi-head self-attention over all positions. By default the heads are about 32 channels wide."""
+
+    any_layout = True
 
     def __init__(self, dim: int, grid_size: tuple[int, int], num_heads: int | None = None) -> None:
         super().__init__()

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import check_int, check_size
+from ..ops.dispatch import needs_plain_operations
 from ..registry import MIXERS
 
 
@@ -28,6 +29,8 @@ class LowRankGlobal(nn.Module):
     record its grid. On any other grid they are resampled.
     """
 
+    any_layout = True
+
     def __init__(self, dim: int, grid_size: tuple[int, int], rank: int = 64) -> None:
         super().__init__()
         height, width = check_size("grid_size", grid_size)
@@ -39,15 +42,20 @@ class LowRankGlobal(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         p, q = self.factors(x.shape[2], x.shape[3])
-        modes = x.flatten(2) @ p.flatten(1).t()
-        return x + (modes @ q.flatten(1)).view_as(x)
+        p, q = p.flatten(1), q.flatten(1)
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if not needs_plain_operations() and x.stride(1) == 1:  # channels last: no transposed copy
+                tokens, images = x.flatten(2).transpose(1, 2), x.shape[0]
+                modes = torch.bmm(p.expand(images, -1, -1), tokens)
+                mixed = torch.baddbmm(tokens, q.t().expand(images, -1, -1), modes)
+                return mixed.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        return x + (x.flatten(2) @ p.t() @ q).view_as(x)
 
     def factors(self, height: int, width: int) -> tuple[Tensor, Tensor]:
         """P and Q for a map of this size."""
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch on this test alone)
-            if (
-                torch.compiler.is_exporting()
-            ):  # one graph for every size; at the built one this changes nothing
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            # One graph serves every size. At the built one, resampling changes nothing.
+            if torch.compiler.is_exporting() or torch.jit.is_tracing():
                 return resample_factors(self.p, self.q, height, width)
         if height == self.p.shape[1] and width == self.p.shape[2]:
             return self.p, self.q

@@ -28,6 +28,8 @@ class MultiPatchRBFKAN(nn.Module):
         self.patch = build(patch, "PatchKAN")
         self.axis = build(axis, "AxisMixer")
         self.global_map = build(global_map, "LowRankGlobal")
+        parts = [part for part in self.children() if not isinstance(part, nn.Identity)]
+        self.any_layout = all(getattr(part, "any_layout", False) for part in parts)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.global_map(self.axis(self.patch(x)))

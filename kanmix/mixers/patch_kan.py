@@ -14,6 +14,8 @@ from ..registry import MIXERS, PartConfig
 class PatchMixer(nn.Module):
     """t + transform(t) for each patch t, read row by row. Zeros fill the last patches of a map."""
 
+    any_layout = True
+
     def __init__(self, patch_size: int) -> None:
         super().__init__()
         self.patch_size = check_int("patch_size", patch_size)

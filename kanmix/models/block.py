@@ -8,6 +8,9 @@ from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..ops.dispatch import may_fuse, needs_plain_operations
+from ..ops.gelu_projection import gelu_projection
+
 
 def _as_graph_leaf(module: nn.Module, x: Any) -> Tensor:
     """One node for FX, which cannot trace a module's choices by shape and device."""
@@ -31,7 +34,11 @@ class Mlp(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.fc2(self.act(self.fc1(x)))
+        hidden = self.fc1(x)
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if may_fuse((self.act, nn.GELU), (self.fc2, nn.Conv2d)) and self.act.approximate == "none":
+                return gelu_projection(hidden, self.fc2.weight, self.fc2.bias)  # type: ignore[arg-type]
+        return self.fc2(self.act(hidden))
 
 
 class Block(nn.Module):
@@ -55,15 +62,15 @@ class Block(nn.Module):
         self.layer_scale_2 = nn.Parameter(torch.full((dim,), float(layer_scale)))
         self.drop_path = DropPath(drop_path_rate)
 
-    def _mix(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
-            if isinstance(x, torch.fx.Proxy):
-                return _as_graph_leaf(self.mixer, x)
-        return self.mixer(x)
-
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.drop_path(self.layer_scale_1[:, None, None] * self._mix(self.norm1(x)))
-        return x + self.drop_path(self.layer_scale_2[:, None, None] * self.mlp(self.norm2(x)))
+        x = self._add_branch(x, self.layer_scale_1, self.mixer(self.norm1(x)))
+        return self._add_branch(x, self.layer_scale_2, self.mlp(self.norm2(x)))
+
+    def _add_branch(self, x: Tensor, layer_scale: Tensor, branch: Tensor) -> Tensor:
+        # Dropping the scale drops the branch, and the whole update is one pass over the map.
+        return torch.addcmul(
+            x, self.drop_path(layer_scale.view(1, -1, 1, 1).expand(x.shape[0], -1, 1, 1)), branch
+        )
 
 
 class Stage(nn.Module):
@@ -72,11 +79,26 @@ class Stage(nn.Module):
         self.downsample = downsample
         self.blocks = nn.Sequential(*blocks)
         self.grad_checkpointing = False
+        self.any_layout = all(getattr(block.mixer, "any_layout", False) for block in blocks)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self._run(x)
+        return self.blocks(self.downsample(x))
+
+    @torch.jit.unused
+    def _run(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
-        if self.grad_checkpointing and not torch.jit.is_scripting():
+        if isinstance(x, torch.fx.Proxy):
             for block in self.blocks:
-                x = checkpoint(block, x, use_reentrant=False)
+                x = _as_graph_leaf(block, x)
             return x
-        return self.blocks(x)
+        if not self.any_layout:  # a user's mixer may call view()
+            x = x.contiguous()
+        elif x.is_cpu and not needs_plain_operations():
+            x = x.contiguous(memory_format=torch.channels_last)
+        if not self.grad_checkpointing:
+            return self.blocks(x)
+        for block in self.blocks:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x

@@ -102,7 +102,7 @@ class ViK(BaseModule):
         for index, stage in enumerate(self.stages):
             x = stage(x)
             if index in self.out_indices:
-                outputs[index] = self._out_norm(index)(x)
+                outputs[index] = self._out_norm(index)(x).contiguous()  # necks and heads call view()
         return tuple(outputs[index] for index in self.out_indices)
 
 

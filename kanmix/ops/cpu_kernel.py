@@ -87,20 +87,21 @@ class _KernelWriter(Writer):
         return [memory + share * sum(sizes) + sum(sizes[:part]) for part in range(len(sizes))]
 
     @contextmanager
-    def each_tile(self, share: Value) -> Iterator[_Tile]:
+    def each_tile(self) -> Iterator[tuple[Value, _Tile]]:
         patch_height, patch_width = self.layer.patch_size or 1, self.layer.patch_size or self.layer.features
         down = (self.height + (patch_height - 1)) // patch_height
         across = (self.width + (patch_width - 1)) // patch_width
         groups = (self.channels + (TILE_ROWS - 1)) // TILE_ROWS
         tiles = self.images * down * across * groups
-        with self.loop(
-            tiles * (share + 1) // self.share_count, start=tiles * share // self.share_count
-        ) as tile:
+        with self.each_item(tiles) as (share, tile):
             channel, patch = tile % groups * TILE_ROWS, tile // groups
             y, x = patch // across % down * patch_height, patch % across * patch_width
             rows = (self.channels - channel).at_most(TILE_ROWS)
             pair = 2 * self.lanes
-            yield _Tile((patch // (across * down), channel, y, x), rows, (rows + (pair - 1)) // pair * pair)
+            yield (
+                share,
+                _Tile((patch // (across * down), channel, y, x), rows, (rows + (pair - 1)) // pair * pair),
+            )
 
     def copy(
         self, tile: _Tile, tensor: tuple[Floats, list[Value]], lines: Floats, count: int, load: bool
@@ -162,7 +163,7 @@ class _KernelWriter(Writer):
     def write_forward(self) -> None:
         layer, lanes = self.layer, self.lanes
         bias, x_map, out_map = self.next_floats(), self.next_map(), self.next_map()
-        with self.each_share() as share, self.each_tile(share) as tile:
+        with self.each_tile() as (share, tile):
             x, out, expansion, *_ = self.carve(self.scratch, share, layer.scratch_sizes)
             self.copy(tile, x_map, x, layer.features, load=True)
             with self.loop(layer.outputs) as output, self.loop(tile.padded_rows, lanes) as row:
@@ -196,7 +197,7 @@ class _KernelWriter(Writer):
             self.next_map(),
             self.next_map(),
         )
-        with self.each_share() as share, self.each_tile(share) as tile:
+        with self.each_tile() as (share, tile):
             x, grad, expansion, d_expansion, dx, grad_t = self.carve(self.scratch, share, layer.scratch_sizes)
             d_centers, d_widths, d_weight, d_bias = self.carve(all_sums, share, layer.sum_sizes)
             self.copy(tile, x_map, x, layer.features, load=True)

@@ -1,4 +1,4 @@
-"""The profiles and SiLU, with their slopes, as vector code for the CPU kernel."""
+"""The profiles, SiLU and GELU, with their slopes, as vector code for the CPU kernels."""
 
 import math
 from collections.abc import Callable
@@ -22,6 +22,9 @@ EXP2 = _fit(np.exp2, 5, -0.5, 0.5)
 # cos 2πt and sin(2πt) / t, as polynomials in t².
 COS = _fit(lambda square: np.cos(2 * np.pi * np.sqrt(square)), 6, 0, 0.25)
 SIN = _fit(lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 6, 0, 0.25)
+# log₂ of the normal distribution's tail, as a polynomial in the distance. Past the end it is under 1e-9.
+TAIL_END = 6.0
+LOG_TAIL = _fit(np.vectorize(lambda x: math.log2(math.erfc(x / math.sqrt(2)) / 2)), 10, 0, TAIL_END)
 
 
 def _polynomial(coefficients: list[float], x: Value) -> Value:
@@ -43,6 +46,16 @@ def silu(x: Value) -> tuple[Value, Value]:
     sigmoid = (x.like(1) / (1 + _exp2(exponent))).replace_where(x < -40, 0)
     value = x * sigmoid
     return value, sigmoid + value * (1 - sigmoid)
+
+
+def gelu(x: Value) -> tuple[Value, Value]:
+    """The value and the slope."""
+    distance = x.at_least(-x)
+    far = distance > TAIL_END
+    tail = _exp2(_polynomial(LOG_TAIL, distance)).replace_where(far, 0)
+    share = tail.replace_where(x > 0, 1 - tail)
+    density = _exp2(x * x * (-LOG2_E / 2) - math.log2(2 * math.pi) / 2).replace_where(far, 0)
+    return x * share, share + x * density
 
 
 def profile(name: str, u: Value) -> tuple[Value, Value]:

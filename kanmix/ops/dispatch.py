@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
+from types import ModuleType
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import KanmixError, unknown
 
@@ -58,3 +59,29 @@ def choose_path(requested: str, x: Tensor, has_profile: bool) -> str:
     if obstacle := _kernel_obstacle(requested, x, has_profile):
         raise KanmixError(f"The {requested!r} path cannot run: {obstacle}. Use 'auto', 'tiled' or 'plain'.")
     return requested
+
+
+def may_fuse(*modules: tuple[nn.Module, type[nn.Module]]) -> bool:
+    """Whether an op may stand in for these modules: each is just of its class, and has no hook to call."""
+    return not needs_plain_operations() and all(
+        type(module) is kind
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        for module, kind in modules
+    )
+
+
+def suits_block_kernels(x: Tensor) -> bool:
+    """Whether x is a float32 channels-last map in the CPU's memory, with whole vectors of channels."""
+    return (
+        type(x) is Tensor
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and x.ndim == 4
+        and x.shape[1] % 16 == 0
+        and x.is_contiguous(memory_format=torch.channels_last)
+    )
+
+
+def block_kernels() -> ModuleType:
+    return importlib.import_module(".cpu_block", __package__)  # on first use: it loads LLVM

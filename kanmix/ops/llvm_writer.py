@@ -198,14 +198,18 @@ class Writer:
             yield position
             counter.set(position + step)
 
-    def each_share(self) -> AbstractContextManager[Value]:
-        """Loop over the shares that no other thread has taken."""
+    @contextmanager
+    def each_item(self, count: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop over (share, item): each share is a run of range(count), done by the thread that takes it."""
         taken = self.builder.bitcast(self.function.args[0], INDEX.as_pointer())
 
         def take() -> Value:
             return Value(self.builder, self.builder.atomic_rmw("add", taken, INDEX(1), "monotonic"))
 
-        return self._repeat(take, self.share_count)
+        with self._repeat(take, self.share_count) as share:
+            first, stop = count * share // self.share_count, count * (share + 1) // self.share_count
+            with self.loop(stop, start=first) as item:
+                yield share, item
 
     def compile(self) -> Kernel:
         self.builder.ret_void()
