@@ -1,6 +1,7 @@
 """A layer's learned curves over the inputs that it really gets."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from ..kan.pruning import edge_moments
 from ..kan.samples import sweep
 
 POINTS = 129
+ROUGHNESS_SHARE = 0.98
 
 
 class Curve(NamedTuple):
@@ -39,13 +41,25 @@ def strongest_curves(layer: KANLinear, samples: Tensor, count: int) -> list[Curv
     return [Curve(f, o, x[:, f].cpu(), y[:, f, o].cpu(), samples[:, f].cpu()) for o, f in edges]
 
 
+def common_stretch(layers_samples: Iterable[Tensor]) -> tuple[float, float] | None:
+    """The mean ends of the middle 98% of all these layers' inputs, or None if none of them varies."""
+    ends = torch.cat([central_range(samples, ROUGHNESS_SHARE) for samples in layers_samples])
+    ends = ends[ends[:, 0] < ends[:, 1]]
+    return (ends[:, 0].mean().item(), ends[:, 1].mean().item()) if len(ends) else None
+
+
 @torch.no_grad()
-def roughness(layer: KANLinear, samples: Tensor) -> float:
-    """How many waves the layer's curves make across the middle 98% of their inputs.
+def roughness(layer: KANLinear, samples: Tensor, stretch: tuple[float, float] | None = None) -> float:
+    """How many waves the layer's curves make across `stretch`, or the middle 98% of their inputs.
 
     It is (Σ mean φ''² / Σ variance of φ)^¼ / 2π over the edges, with that stretch as the unit of x:
-    0 for straight lines, k for sines with k periods, and the same at any scale of the weights.
+    0 for straight lines, k for sines with k periods, and the same at any scale of the weights. Inputs
+    that never vary, such as padding, are left out.
     """
-    curves = layer.edge_values(sweep(central_range(samples, 0.98), POINTS))
+    ends = central_range(samples, ROUGHNESS_SHARE)
+    varies = ends[:, 0] < ends[:, 1]
+    if stretch is not None:
+        ends = ends.new_tensor(stretch).expand_as(ends)
+    curves = layer.edge_values(sweep(ends, POINTS)) * varies[:, None]
     bending = (curves.diff(n=2, dim=0) * (POINTS - 1) ** 2).square().mean(0).sum()
     return (bending / curves.var(0).sum().clamp_min(1e-30)).item() ** 0.25 / (2 * math.pi)

@@ -13,7 +13,7 @@ from ..errors import KanmixError
 from ..kan import KANLinear, kan_layers, record_inputs
 from ..mixers import AxisMixer, LowRankGlobal
 from . import figures
-from .curves import roughness, strongest_curves
+from .curves import common_stretch, roughness, strongest_curves
 from .page import Section, earlier_files, write_page
 from .parts import (
     BATCH_SIZE,
@@ -76,7 +76,7 @@ def explain(
         sections.append(_modes(sites))
     if sites and inputs.ndim == 4:
         sections.append(_fields(model, inputs[:FIELD_IMAGES], sites))
-    measured = f"Measured on {len(inputs):,} × {' × '.join(map(str, inputs.shape[1:]))} input values."
+    measured = f"Measured on a batch of shape {' × '.join(map(str, inputs.shape))}."
     title = title or f"What this {type(model).__name__} learned"
     return write_page(folder, title, f"{subtitle} {measured}".strip(), sections, overwrite)
 
@@ -109,8 +109,18 @@ def _curves(stages: Mapping[str, Sequence[Probed]]) -> Section:
 
 
 def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | None) -> Section:
+    # A stage with narrower inputs sees fewer waves of the same curves, so stages share one stretch of x.
+    staged = [p.samples for stage, held in stages.items() if stage != OUTSIDE_MIXERS for p in held]
+    stretch = common_stretch(staged) if staged else None
+
     def measure(layers: Mapping[str, KANLinear]) -> dict[str, list[float]]:
-        return {stage: [roughness(layers[p.name], p.samples) for p in held] for stage, held in stages.items()}
+        return {
+            stage: [
+                roughness(layers[p.name], p.samples, None if stage == OUTSIDE_MIXERS else stretch)
+                for p in held
+            ]
+            for stage, held in stages.items()
+        }
 
     own = {p.name: p.layer for held in stages.values() for p in held}
     fresh = {} if untrained is None else kan_layers(untrained)
@@ -118,17 +128,21 @@ def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | No
     is_comparable = all(n in fresh and fresh[n].in_features == layer.in_features for n, layer in own.items())
     after, before = measure(own), measure(fresh) if is_comparable else {}
     numbers: dict[str, dict[str, Any]] = {}
-    table = [["", "Roughness", "Lowest", "Highest"] + ["Untrained"] * is_comparable]
+    table = [["", "Roughness", "Lowest", "Highest", "Over its own inputs"] + ["Untrained"] * is_comparable]
     for stage, values in after.items():
+        more = {"over_own_inputs": mean(roughness(p.layer, p.samples) for p in stages[stage])}
+        more |= {"untrained": mean(before[stage])} if before else {}
         by_name = {p.name: value for p, value in zip(stages[stage], values, strict=True)}
-        baseline = {"untrained": mean(before[stage])} if before else {}
-        numbers[stage] = {"mean": mean(values), "layers": by_name, **baseline}
-        row = (mean(values), min(values), max(values), *baseline.values())
+        numbers[stage] = {"mean": mean(values), "layers": by_name, **more}
+        row = (mean(values), min(values), max(values), *more.values())
         table.append([stage, *(f"{value:.2f}" for value in row)])
+    where = "the middle 98% of their inputs"
+    if stretch is not None:
+        where = f"x from {stretch[0]:.1f} to {stretch[1]:.1f}, on average {where}"
     text = (
-        "Roughness counts the waves that a layer's curves make across the middle 98% of their inputs: 0 for "
-        "straight lines, and k for sines with k periods. "
-        + "Untrained is the same measure, on the same inputs, for freshly drawn weights. " * is_comparable
+        f"Roughness counts the waves that a layer's curves make across {where}: 0 for straight lines, and k "
+        "for sines with k periods. "
+        + "Untrained is the same measure for freshly drawn weights. " * is_comparable
         + smoothness_verdict([mean(values) for stage, values in after.items() if stage != OUTSIDE_MIXERS])
     )
     drawn = {"roughness": figures.roughness_figure(after, before)}

@@ -49,7 +49,7 @@ def roughness_figure(
     if untrained:
         means = [np.mean(values) for values in untrained.values()]
         axes.scatter(list(untrained), means, 900, "0.2", marker="_", label="untrained")
-    axes.set_ylabel("waves across the inputs")
+    axes.set_ylabel("roughness (waves)")
     figure.legend(loc="outside right upper", markerscale=0.6)
     return figure
 
@@ -93,7 +93,7 @@ def fields_figure(fields: Mapping[str, Tensor]) -> Figure:
         for stage, field in enumerate(by_stage):
             relative = (field / field.max().clamp_min(1e-30)).clamp_min(1e-3).numpy()
             picture = grid[stage, column].imshow(relative, cmap="magma", norm=LogNorm(1e-3, 1))
-            grid[stage, column].set_xlabel(f"{field_area(field):.0%} of the pixels", fontsize=9)
+            grid[stage, column].set_xlabel(f"{100 * field_area(field):.3g}% of the pixels", fontsize=9)
             grid[stage, 0].set_ylabel(f"Stage {stage + 1}")
     figure.colorbar(picture, ax=grid, shrink=0.7, label="share of the strongest pixel")
     return figure

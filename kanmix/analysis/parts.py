@@ -42,9 +42,7 @@ class Site(NamedTuple):
 def find_sites(model: nn.Module, images: Tensor) -> list[Site]:
     """The outermost mixers, in the order they run. A stage is a run of them on maps of one shape."""
     kinds = tuple(kind for kind in MIXERS.module_dict.values() if isinstance(kind, type))
-    mixers: dict[str, nn.Module] = {
-        name: module for name, module in model.named_modules() if isinstance(module, kinds)
-    }
+    mixers = {name: module for name, module in model.named_modules() if issubclass(type(module), kinds)}
     nested = {inner for mixer in mixers.values() for inner in mixer.modules() if inner is not mixer}
     shapes: dict[str, torch.Size] = {}
 

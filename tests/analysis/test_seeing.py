@@ -59,9 +59,24 @@ def test_the_page_draws_each_layers_true_function_over_its_true_inputs(tmp_path,
     assert embedded == {path.read_bytes() for path in tmp_path.glob("*.png")} and len(embedded) == 6
     numbers = json.loads((tmp_path / "summary.json").read_text())
     last = list(layers)[-1]
-    assert numbers["roughness"]["Stage 2"]["mean"] == pytest.approx(roughness(layers[last], inputs[last]))
+    assert numbers["roughness"]["Stage 2"]["over_own_inputs"] == pytest.approx(
+        roughness(layers[last], inputs[last])
+    )
     assert len(numbers["receptive_fields"]) == 4
     assert vik.training and all(p.grad is None for p in vik.parameters())
+
+
+def test_narrower_inputs_do_not_pass_for_smoother_curves(tmp_path):
+    vik = small_vik()
+    first, *others = kanmix.kan_layers(vik).values()
+    for layer in others:
+        layer.load_state_dict(first.state_dict())
+    vik.stages[1].blocks[0].norm1.weight.data *= 0.3
+    page = explain(vik, torch.randn(3, 3, 16, 16), tmp_path)
+    early, late = json.loads((tmp_path / "summary.json").read_text())["roughness"].values()
+    assert late["over_own_inputs"] < 0.7 * early["over_own_inputs"]
+    assert late["mean"] == pytest.approx(early["mean"])
+    assert "does not support" in page.read_text("utf-8")
 
 
 def test_a_swapped_host_and_a_plain_kan_are_explained_too(tmp_path):
