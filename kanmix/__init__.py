@@ -3,26 +3,72 @@
 from . import preflight  # noqa: F401
 
 # isort: split
-from . import bases, mixers, openmmlab
+from . import analysis, bases, mixers, openmmlab
 from .errors import KanmixError
-from .kan import *  # noqa: F403
-from .kan import KANLinear, set_kan_path
+from .kan import (
+    KAN,
+    KANLinear,
+    edge_importance,
+    fit_samples,
+    kan_layers,
+    prune_edges,
+    prune_nodes,
+    record_inputs,
+    refine,
+    regularization,
+    set_kan_path,
+    update_grid,
+)
 from .models import ViK, load_weights
 from .registry import BASES, MIXERS, build_mixer
-from .swap import *  # noqa: F403
+from .swap import (
+    Site,
+    SwapMixers,
+    SwapReport,
+    SwapResult,
+    SwapRule,
+    distill,
+    load_swapped,
+    register_swap_rule,
+    start_as_average,
+    swap_mixers,
+    swap_pretrained,
+)
 from .version import __version__
 
 __all__ = [
     "BASES",
+    "KAN",
     "MIXERS",
     "KANLinear",
     "KanmixError",
+    "Site",
+    "SwapMixers",
+    "SwapReport",
+    "SwapResult",
+    "SwapRule",
     "ViK",
     "__version__",
+    "analysis",
     "bases",
     "build_mixer",
+    "distill",
+    "edge_importance",
+    "fit_samples",
+    "kan_layers",
+    "load_swapped",
     "load_weights",
     "mixers",
     "openmmlab",
+    "prune_edges",
+    "prune_nodes",
+    "record_inputs",
+    "refine",
+    "register_swap_rule",
+    "regularization",
     "set_kan_path",
+    "start_as_average",
+    "swap_mixers",
+    "swap_pretrained",
+    "update_grid",
 ]

@@ -80,7 +80,9 @@ class LabelledFolder:
         self.root, self.split_seed = Path(root).expanduser(), split_seed
         if not self.root.is_dir():
             raise KanmixError(f"There is no data folder {self.root}.")
-        self.sources = {split: self._source(names) for split, names in SPLIT_NAMES.items()}
+        self.sources: dict[str, Path | None] = {}
+        for split, names in SPLIT_NAMES.items():
+            self.sources[split] = self._source(names)
 
     def _text_file(self, stems: Sequence[str]) -> Path | None:
         names, meta = [f"{stem}.txt" for stem in stems], _child(self.root, ["meta"])
@@ -93,6 +95,9 @@ class LabelledFolder:
                 return folder
             if label_list := self._text_file([name]):
                 return label_list
+            # Passed over, it would leave the user believing that these images were used.
+            if folder and name.startswith("val") and self.sources["train"]:
+                raise KanmixError(f"{folder} has no class folders, and there is no label list {name}.txt.")
         return None
 
     def classes(self) -> list[str]:

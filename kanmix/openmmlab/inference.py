@@ -19,7 +19,7 @@ from ..models import load_weights
 from ..models.checkpoint_file import checkpoint_classes, read_checkpoint
 from .build_errors import explain_build_errors
 from .folders import list_images
-from .memory import check_memory
+from .sizes import check_sizes
 from .user_data import image_file_pipeline, innermost_dataset, set_num_classes
 
 
@@ -75,7 +75,7 @@ class Classifier:
         self.classes = classes or [
             str(name) for name in (known if len(known or ()) == count else range(count))
         ]
-        check_memory(cfg, training=False)
+        check_sizes(cfg, training=False)
         self.model = build_model(cfg)
         load_weights(self.model, saved)
         self.model.to(check_device(device)).eval()

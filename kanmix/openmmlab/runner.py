@@ -30,6 +30,7 @@ from ..models.checkpoint_file import (
 from . import work_dir
 from .config import config_text
 from .hooks import EpochSeedHook, FiniteLossHook
+from .kan_training import KANLayoutHook
 from .report import ReportHook, is_worth_showing
 
 _PARAMWISE_KEYS = {"custom_keys", "bypass_duplicate", "bias_lr_mult", "dcn_offset_lr_mult"} | {
@@ -75,7 +76,7 @@ class KanmixRunner(Runner):
         if is_stock and "://" not in str(saver.get("out_dir")):  # an object store writes whole files itself
             hooks["checkpoint"] = {**saver, "type": "SafeCheckpointHook"}
         super().register_default_hooks(hooks)
-        for hook in (EpochSeedHook(), FiniteLossHook(), ReportHook()):
+        for hook in (EpochSeedHook(), FiniteLossHook(), KANLayoutHook(), ReportHook()):
             self.register_hook(hook)
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:

@@ -21,8 +21,8 @@ from ..models.checkpoint_file import checkpoint_classes, read_checkpoint
 from . import dense, user_data, work_dir
 from .build_errors import explain_build_errors
 from .config import apply_options, is_dense, load_config
-from .memory import check_memory
 from .optim import set_epochs
+from .sizes import check_sizes
 
 _LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
@@ -153,7 +153,7 @@ def _build_runner(cfg: Config, training: bool) -> Runner:
     for key in ("model", "train_dataloader" if training else "test_dataloader"):
         if not cfg.get(key):
             raise KanmixError(f"The config {cfg.filename} has no {key}.")
-    check_memory(cfg, training)
+    check_sizes(cfg, training)
     cfg.setdefault("runner_type", "KanmixRunner")
     return RUNNERS.build(cfg)
 

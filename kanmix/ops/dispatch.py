@@ -75,6 +75,7 @@ def suits_block_kernels(x: Tensor) -> bool:
     """Whether x is a float32 channels-last map in the CPU's memory, with whole vectors of channels."""
     return (
         type(x) is Tensor
+        and torch._C._len_torch_dispatch_stack() == 0  # a FLOP counter or a tracer would miss the kernel
         and x.is_cpu
         and x.dtype == torch.float32
         and x.ndim == 4

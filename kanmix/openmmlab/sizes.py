@@ -1,4 +1,4 @@
-"""Refusing a config that cannot fit in memory, before anything is allocated."""
+"""Refusing a config whose sizes do not fit each other or the memory, before anything is allocated."""
 
 import psutil
 import torch
@@ -15,8 +15,8 @@ def _input_size(pipeline: list[dict], default: object) -> tuple[int, int]:
     return check_size("The input size", sizes[-1] if sizes else default)
 
 
-def check_memory(cfg: Config, training: bool) -> None:
-    """Raise if a lower bound on what a ViK classifier needs exceeds the device's memory."""
+def check_sizes(cfg: Config, training: bool) -> None:
+    """For a ViK classifier: raise if its head does not fit, or a lower bound on its memory exceeds the device's."""
     arguments = dict(cfg.model.get("backbone") or {})
     loader = cfg.get("train_dataloader" if training else "test_dataloader")
     if (
@@ -32,6 +32,9 @@ def check_memory(cfg: Config, training: bool) -> None:
             backbone = ViK(**arguments)
     except RuntimeError:  # a user's mixer may need real values
         return
+    given, width = cfg.model.head.get("in_channels"), backbone.out_channels[-1]
+    if given not in (None, width) and (cfg.model.get("neck") or {}).get("type") == "GlobalAveragePooling":
+        raise KanmixError(f"model.head.in_channels is {given}, and the backbone gives {width} channels.")
     parameters = (
         sum(p.numel() for p in backbone.parameters()) + cfg.model.head.num_classes * backbone.out_channels[-1]
     )

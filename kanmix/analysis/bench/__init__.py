@@ -1,0 +1,1 @@
+"""Measuring an op, a mixer or a model beside its peers."""

@@ -1,0 +1,51 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+# Triton reads this as it defines a kernel. With a GPU, the same tests run the real thing.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+# The tensors are small, and threads that wait for each other are slow on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def three_threads():
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def colour_run(tmp_path_factory):
+    """A finished run on three colours. Tests only read it."""
+    from run_cases import run, write_config, write_folder  # imports Triton, so not before it is set up
+
+    root = tmp_path_factory.mktemp("colours")
+    data, config, work = write_folder(root / "data"), write_config(root / "colours.py"), root / "work"
+    assert run("train", config, "--data", data, "--work-dir", work) == 0
+    return SimpleNamespace(
+        data=data, source=config, work=work, config=work / "config.py", checkpoint=work / "epoch_3.pth"
+    )
