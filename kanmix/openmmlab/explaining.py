@@ -1,20 +1,25 @@
 """Explaining a trained run from its config and checkpoint."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from mmengine.config import Config
-from mmengine.dataset import default_collate
+from mmengine.config import Config, ConfigDict
+from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DATASETS, DefaultScope
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..analysis.explanation import explain
 from ..analysis.page import earlier_files
 from ..errors import KanmixError, check_int
+from ..models import load_weights
 from .build_errors import explain_build_errors
-from .inference import Classifier, build_model, image_files
+from .config import is_dense
+from .dense.configs import import_library, source_dataset
+from .images import check_images
+from .inference import Classifier, build_model, check_device, image_files
 
 DEFAULT_SAMPLES = 64
 
@@ -28,22 +33,31 @@ def explain_run(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Explain the backbone on `images`, or else on the validation set; `samples` of either, drawn at random."""
+    """Explain the backbone on up to `samples` of `images`, or else of the validation set."""
     earlier_files(out.expanduser(), overwrite)
     count = check_int("--samples", DEFAULT_SAMPLES if samples is None else samples)
     files = image_files(images)
-    run = Classifier(cfg, checkpoint, device)
-    if files:
-        inputs = [run.preprocess(files[index]) for index in _draw(len(files), count)]
-        source = str(files[0]) if len(files) == 1 else f"{len(inputs)} of the {len(files):,} given"
-    else:
-        inputs = _validation_inputs(cfg, run.model, count)
-        source = f"{len(inputs)} of the validation set"
+    loader = cfg.get("val_dataloader") or cfg.get("test_dataloader")
+    if not loader:
+        raise KanmixError(f"The config {cfg.filename} has no val_dataloader to take the preprocessing from.")
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope", "mmpretrain")):
+        model, pipeline = _trained_model(cfg, loader, checkpoint, device)
+        if files:
+            paths = [str(files[index]) for index in _draw(len(files), count)]
+            check_images(paths)
+            items = [pipeline(dict(img_path=path, img_id=0)) for path in paths]
+            source = paths[0] if len(files) == 1 else f"{len(items)} of the {len(files):,} given"
+        else:
+            items = _validation_items(loader, count)
+            source = f"{len(items)} of the validation set"
+    inputs = [
+        model.get_submodule("data_preprocessor")(pseudo_collate([item]), False)["inputs"] for item in items
+    ]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         untrained = build_model(cfg)
     return explain(
-        run.model.get_submodule("backbone"),
+        model.get_submodule("backbone"),
         _stacked(inputs),
         out,
         title=f"What {Path(checkpoint).name} learned",
@@ -53,23 +67,35 @@ def explain_run(
     )
 
 
+def _trained_model(
+    cfg: Config, loader: ConfigDict, checkpoint: str | os.PathLike[str], device: str | None
+) -> tuple[nn.Module, Callable[[dict[str, Any]], Any]]:
+    """The model, with at least its backbone loaded, and its pipeline for an image file."""
+    if not is_dense(cfg):
+        classifier = Classifier(cfg, checkpoint, device)
+        return classifier.model, classifier.pipeline
+    import_library(cfg)
+    model = build_model(cfg)
+    load_weights(model.get_submodule("backbone"), checkpoint, prefix="backbone")
+    steps = [step for step in source_dataset(loader).pipeline if "Annotations" not in str(step["type"])]
+    with explain_build_errors():
+        return model.to(check_device(device)), Compose(steps)
+
+
 def _draw(total: int, count: int) -> list[int]:
     """At random, because datasets are often sorted by class, and the same each time."""
     return torch.randperm(total, generator=torch.Generator().manual_seed(0))[:count].tolist()
 
 
-def _validation_inputs(cfg: Config, model: torch.nn.Module, count: int) -> list[Tensor]:
-    loader = cfg.get("val_dataloader") or cfg.test_dataloader
-    with DefaultScope.overwrite_default_scope(cfg.get("default_scope", "mmpretrain")):
-        try:
-            with explain_build_errors():
-                dataset = DATASETS.build(loader.dataset)
-        except (KanmixError, OSError) as error:
-            raise KanmixError(
-                f"Cannot read the validation set, so name images with --image: {error}"
-            ) from error
-        batches = [default_collate([dataset[index]]) for index in _draw(len(dataset), count)]
-    return [model.data_preprocessor(batch, training=False)["inputs"] for batch in batches]  # type: ignore[operator]
+def _validation_items(loader: ConfigDict, count: int) -> list[Any]:
+    try:
+        with explain_build_errors():
+            dataset = DATASETS.build(loader.dataset)
+        if not len(dataset):
+            raise KanmixError("it is empty.")
+    except (KanmixError, OSError) as error:
+        raise KanmixError(f"Cannot read the validation set, so name images with --image: {error}") from error
+    return [dataset[index] for index in _draw(len(dataset), count)]
 
 
 def _stacked(images: Sequence[Tensor]) -> Tensor:

@@ -60,3 +60,15 @@ def test_bad_input_writes_nothing(files, tmp_path, capsys, flags, cause):
     assert main(["explain", *files, "--out", str(tmp_path / "out"), *flags]) == 1
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_segmenters_backbone_on_images_of_two_sizes(tmp_path):
+    pytest.importorskip("mmseg")
+    cfg = load_config("fpn_vik-tiny_camvid", {"model.backbone.mixer": "AxisMixer"})
+    torch.save(build_model(cfg).state_dict(), tmp_path / "weights.pth")
+    (tmp_path / "config.py").write_text(config_text(cfg))
+    Image.linear_gradient("L").resize((64, 48)).save(tmp_path / "wide.png")
+    Image.linear_gradient("L").resize((48, 64)).save(tmp_path / "tall.png")
+    files = [str(tmp_path / name) for name in ("config.py", "weights.pth")]
+    assert main(["explain", *files, "--image", str(tmp_path), "--out", str(tmp_path / "out")]) == 0
+    assert list(json.loads((tmp_path / "out/summary.json").read_text())) == ["gates", "receptive_fields"]
