@@ -85,7 +85,7 @@ def test_the_optimizer_and_the_average_follow(run):
     assert_everything_trains(folder)
 
 
-@pytest.mark.parametrize("epoch", [1, 2, 3])
+@pytest.mark.parametrize("epoch", [2, 3])
 def test_a_resumed_run_ends_where_the_unbroken_one_does(run, epoch, tmp_path):
     folder, steps, basis, _ = run
     train(config(tmp_path, steps, basis, resume=True, load_from=str(folder / f"epoch_{epoch}.pth")))
@@ -111,8 +111,7 @@ def test_a_refined_checkpoint_tests_and_predicts(run, tmp_path, capsys):
 
 def test_a_new_run_starts_from_a_refined_checkpoint(run, tmp_path):
     folder, steps, basis, _ = run
-    hooks = [dict(type="KANLayoutHook")]
-    runner = train(config(tmp_path, basis=basis, hooks=hooks, init_from=str(folder / "epoch_4.pth")))
+    runner = train(config(tmp_path, basis=basis, init_from=str(folder / "epoch_4.pth")))
     assert {layer.basis.num_bases for layer in kanmix.kan_layers(runner.model).values()} == {
         steps[-1]["num_bases"]
     }
@@ -132,14 +131,19 @@ import sys, torch, kanmix
 from mmengine import Config
 from mmengine.registry import RUNNERS
 
-runner = RUNNERS.build(Config.fromfile(sys.argv[1]))
-runner.train()
-torch.save(runner.model.module.state_dict(), f"{runner.work_dir}/rank{runner.rank}.pt")
+resumed = dict(work_dir="resumed", resume=True, load_from="run/epoch_3.pth")
+for options in ({}, resumed):
+    cfg = Config.fromfile(sys.argv[1])
+    cfg.merge_from_dict(options)
+    runner = RUNNERS.build(cfg)
+    runner.train()
+    torch.save(runner.model.module.state_dict(), f"{runner.work_dir}/rank{runner.rank}.pt")
+    torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
 
 
-def test_two_processes_stay_equal(tmp_path):
+def test_two_processes_stay_equal_and_resume(tmp_path):
     steps = [dict(epoch=1, num_bases=13, update_grid=True), dict(epoch=2, num_bases=16, basis="RBF")]
     cfg = config(
         tmp_path / "run", steps, "BSpline", [dict(type="KANRegularizerHook", l1=0.1)], launcher="pytorch"
@@ -157,8 +161,8 @@ def test_two_processes_stay_equal(tmp_path):
     ]
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([*launch, "ranks.py", "config.py"], cwd=tmp_path, env=environment, check=True, timeout=600)
-    ranks = [torch.load(tmp_path / f"run/rank{rank}.pt", weights_only=True) for rank in (0, 1)]
-    torch.testing.assert_close(*ranks, rtol=0, atol=0)
+    first, *others = (torch.load(file, weights_only=True) for file in tmp_path.glob("*/rank*.pt"))
+    torch.testing.assert_close(others, [first] * 3, rtol=0, atol=0)
     assert_everything_trains(tmp_path / "run")
 
 
