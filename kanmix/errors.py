@@ -16,8 +16,9 @@ class KanmixError(ValueError):
 def unknown(kind: str, name: object, allowed: Iterable[object]) -> KanmixError:
     """The error for a name that is not among `allowed`, with the nearest one that is."""
     names = sorted(map(str, allowed))
-    nearest = difflib.get_close_matches(str(name), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {each.lower(): each for each in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     if len(names) > _ALLOWED_NAMES:
         closest = difflib.get_close_matches(str(name), names, n=_LISTED_NAMES, cutoff=0)
         names = [*closest, f"and {len(names) - len(closest)} more"]

@@ -55,7 +55,7 @@ class LowRankGlobal(nn.Module):
         """P and Q for a map of this size."""
         if not torch.jit.is_scripting():  # noqa: SIM102
             # One graph serves every size. At the built one, resampling changes nothing.
-            if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            if torch.compiler.is_exporting():
                 return resample_factors(self.p, self.q, height, width)
         if height == self.p.shape[1] and width == self.p.shape[2]:
             return self.p, self.q

@@ -68,9 +68,7 @@ class Block(nn.Module):
 
     def _add_branch(self, x: Tensor, layer_scale: Tensor, branch: Tensor) -> Tensor:
         # Dropping the scale drops the branch, and the whole update is one pass over the map.
-        return torch.addcmul(
-            x, self.drop_path(layer_scale.view(1, -1, 1, 1).expand(x.shape[0], -1, 1, 1)), branch
-        )
+        return torch.addcmul(x, self.drop_path(layer_scale[:, None, None].repeat(x.shape[0], 1, 1, 1)), branch)
 
 
 class Stage(nn.Module):
@@ -95,7 +93,7 @@ class Stage(nn.Module):
             return x
         if not self.any_layout:  # a user's mixer may call view()
             x = x.contiguous()
-        elif x.is_cpu and not needs_plain_operations():
+        elif x.is_cpu and not (torch.compiler.is_compiling() or needs_plain_operations()):
             x = x.contiguous(memory_format=torch.channels_last)
         if not self.grad_checkpointing:
             return self.blocks(x)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mmengine.registry import Registry, build_from_cfg
+from mmengine.registry import LOOPS, Registry, build_from_cfg
 from torch.utils.data import DataLoader
 
 from ..errors import KanmixError, unknown
@@ -34,10 +34,10 @@ def _explain(error: Exception) -> KanmixError | None:
     build = builds[-1] if builds else {}
     factory = build.get("obj_cls")
     if "obj_type" in build and factory is None:
-        return unknown(f"{build['registry'].name} type", build["obj_type"], _registered(build["registry"]))
+        return unknown(f"{build['registry'].name} type", build["obj_type"], registered_names(build["registry"]))
     argument = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-    if argument and str(error).startswith("DataLoader."):
-        factory = DataLoader
+    called = str(error).partition(".__init__")[0]  # the runner builds loaders and loops without a registry
+    factory = {"DataLoader": DataLoader, **LOOPS.module_dict}.get(called, factory)
     if argument and factory:
         return unknown(f"{factory.__name__} argument", argument[1], _arguments(factory))
     if factory:
@@ -45,8 +45,8 @@ def _explain(error: Exception) -> KanmixError | None:
     return KanmixError(str(error).strip("'\"")) if builds else None
 
 
-def _registered(registry: Registry) -> set[str]:
-    return set(registry.module_dict) | (_registered(registry.parent) if registry.parent else set())
+def registered_names(registry: Registry) -> set[str]:
+    return set(registry.module_dict) | (registered_names(registry.parent) if registry.parent else set())
 
 
 def _arguments(factory: Any) -> set[str]:

@@ -14,7 +14,7 @@ from mmengine.dist import is_distributed, is_main_process, master_only
 from mmengine.hooks import EMAHook
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
-from mmengine.registry import RUNNERS
+from mmengine.registry import OPTIMIZERS, RUNNERS
 from mmengine.runner import Runner
 from torch import nn
 
@@ -28,6 +28,7 @@ from ..models.checkpoint_file import (
     select_weights,
 )
 from . import work_dir
+from .build_errors import registered_names
 from .config import config_text
 from .hooks import EpochSeedHook, FiniteLossHook
 from .kan_training import KANLayoutHook
@@ -97,6 +98,11 @@ class KanmixRunner(Runner):
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):
+            optimizer = optim_wrapper.get("optimizer")
+            kind = optimizer.get("type") if isinstance(optimizer, dict) else None
+            with OPTIMIZERS.switch_scope_and_registry(None) as registry:
+                if isinstance(kind, str) and registry.get(kind) is None:  # mmengine would call None
+                    raise unknown("optimizer type", kind, registered_names(registry))
             if "constructor" not in optim_wrapper:  # the default one ignores keys that it does not know
                 for key in (optim_wrapper.get("paramwise_cfg") or {}).keys() - _PARAMWISE_KEYS:
                     raise unknown("paramwise_cfg key", key, _PARAMWISE_KEYS)
