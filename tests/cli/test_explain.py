@@ -53,7 +53,7 @@ def test_the_validation_set_then_an_image(files, tmp_path, capsys):
         (["--image", "nowhere.png"], "no image file nowhere.png"),
         (["--samples", "0"], "--samples"),
         (["--cfg-options", "val_dataloader.dataset.split=other"], "name images with --image"),
-        (["--cfg-options", "model.backbone.arch.dims=[4]"], "does not fit"),
+        (["--cfg-options", "model.backbone.arch.depths=[2]"], "does not fit"),
     ],
 )
 def test_bad_input_writes_nothing(files, tmp_path, capsys, flags, cause):
