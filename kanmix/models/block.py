@@ -68,7 +68,9 @@ class Block(nn.Module):
 
     def _add_branch(self, x: Tensor, layer_scale: Tensor, branch: Tensor) -> Tensor:
         # Dropping the scale drops the branch, and the whole update is one pass over the map.
-        return torch.addcmul(x, self.drop_path(layer_scale[:, None, None].repeat(x.shape[0], 1, 1, 1)), branch)
+        return torch.addcmul(
+            x, self.drop_path(layer_scale[:, None, None].repeat(x.shape[0], 1, 1, 1)), branch
+        )
 
 
 class Stage(nn.Module):

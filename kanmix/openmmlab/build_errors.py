@@ -34,7 +34,9 @@ def _explain(error: Exception) -> KanmixError | None:
     build = builds[-1] if builds else {}
     factory = build.get("obj_cls")
     if "obj_type" in build and factory is None:
-        return unknown(f"{build['registry'].name} type", build["obj_type"], registered_names(build["registry"]))
+        return unknown(
+            f"{build['registry'].name} type", build["obj_type"], registered_names(build["registry"])
+        )
     argument = re.search(r"unexpected keyword argument '(\w+)'", str(error))
     called = str(error).partition(".__init__")[0]  # the runner builds loaders and loops without a registry
     factory = {"DataLoader": DataLoader, **LOOPS.module_dict}.get(called, factory)

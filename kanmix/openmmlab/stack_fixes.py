@@ -2,7 +2,9 @@
 
 import importlib
 import warnings
+from typing import IO, Any
 
+import mmengine.config.config
 from mmpretrain.utils import dependency
 
 # What the stack says about itself at every start, and no user can act on.
@@ -13,6 +15,15 @@ for message in (
     "The draw is False, it means that the hook",
 ):
     warnings.filterwarnings("ignore", message=message)
+
+
+def _open_config(file: Any, mode: str = "r", encoding: str | None = None) -> IO[Any]:
+    return open(file, mode, encoding="utf-8-sig" if mode == "r" else encoding)
+
+
+# Python runs a file that starts with a byte-order mark, as Windows editors save it. mmengine's reader
+# does not, and has no setting for it.
+mmengine.config.config.open = _open_config
 
 if dependency.WITH_MULTIMODAL:
     try:
