@@ -55,6 +55,8 @@ def swap_mixers(
         )
     pairs = list(zip(sites, adapters, strict=True))
     outlines = {adapter: Outline(site.module, adapter, site.rule.projections) for site, adapter in pairs}
+    for adapter, outline in outlines.items():
+        adapter.register_load_state_dict_pre_hook(outline.translate)
     before = _count(host)
     with contextlib.ExitStack() as undo:
         for embedding, tracker in trackers.items():

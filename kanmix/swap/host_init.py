@@ -1,4 +1,4 @@
-"""Running a host's own `init_weights` after a swap."""
+"""Initialising a swapped host, and loading weights from before the swap."""
 
 import contextlib
 import copy
@@ -33,11 +33,25 @@ class Outline:
     @torch.no_grad()
     def hand_over(self, site: nn.Module, adapter: Adapter) -> None:
         """Give the adapter the projections that the host has just set in `site`."""
-        if self.projections is not None and (fresh := self.projections(site)) is not None:
-            targets = nn.ModuleList([adapter.value, adapter.norm, adapter.proj]).parameters()
-            for target, source in zip(targets, nn.ModuleList(fresh).parameters(), strict=True):
-                if not source.isnan().any():
-                    target.copy_(source)
+        for key, value in self._filled_projections(site).items():
+            adapter.get_parameter(key).copy_(value)
+
+    @torch.no_grad()
+    def translate(self, adapter: Adapter, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        """A hook before loading, which finds the kept projections in a state dict of the unswapped host."""
+        if self.projections is None or f"{prefix}value.weight" in state:
+            return
+        site = self.blank()
+        for name, blank in site.named_parameters():
+            saved = state.get(prefix + name)
+            if saved is not None and saved.shape == blank.shape and blank.isnan().all():
+                blank.copy_(saved)
+        state.update({prefix + key: value for key, value in self._filled_projections(site).items()})
+
+    def _filled_projections(self, site: nn.Module) -> dict[str, Tensor]:
+        found = None if self.projections is None else self.projections(site)
+        parameters = nn.ModuleDict(found._asdict() if found else {}).named_parameters()
+        return {key: value.detach() for key, value in parameters if not value.isnan().any()}
 
 
 def _copy_with(site: nn.Module, kept: Iterable[nn.Module], convert: Callable[[Tensor], Tensor]) -> nn.Module:

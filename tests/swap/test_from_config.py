@@ -1,10 +1,13 @@
 """`SwapMixers`, under each OpenMMLab scope."""
 
+import copy
+
 import pytest
 import torch
 from mmengine import ConfigDict
 from mmengine.model import BaseModule
 from mmengine.registry import DefaultScope
+from mmengine.runner import load_checkpoint
 from swap.swap_hosts import (
     DENSE_SWIN,
     MIXER,
@@ -70,6 +73,21 @@ def test_pretrained_weights_fill_all_but_the_mixers(name, keep, tmp_path):
     kanmix.swap_mixers(trained, MIXER, WIDE, keep_projections=keep)
     assert fresh
     torch.testing.assert_close(host.state_dict(), trained.state_dict() | fresh, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_load_from_an_unswapped_checkpoint_reaches_the_kept_projections(name, tmp_path):
+    library, backbone = name.partition("-")[0], BACKBONES[name]
+    trained = randomised(build(library, backbone))
+    torch.save(trained.state_dict(), tmp_path / "host.pth")
+    by_mmengine = build(library, swap_config(backbone, keep_projections=True))
+    by_torch = copy.deepcopy(by_mmengine)
+    fresh = {key: value.clone() for key, value in by_torch.state_dict().items() if ".mixer." in key}
+    load_checkpoint(by_mmengine, str(tmp_path / "host.pth"))
+    assert set(by_torch.load_state_dict(trained.state_dict(), strict=False).missing_keys) == fresh.keys()
+    kanmix.swap_mixers(trained, MIXER, WIDE, keep_projections=True)
+    for host in (by_mmengine, by_torch):
+        torch.testing.assert_close(host.state_dict(), trained.state_dict() | fresh, rtol=0, atol=0)
 
 
 def test_weights_of_a_swapped_model_load_through_its_own_init_cfg(tmp_path):
