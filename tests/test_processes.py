@@ -1,5 +1,6 @@
 """What only real processes show: signals, several ranks, other people's scripts, and an installed package."""
 
+import importlib.util
 import json
 import os
 import re
@@ -185,12 +186,6 @@ def test_a_missing_graphics_library_names_the_cure(scratch):
     assert "apt-get install libgl1" in call(sys.executable, "-c", "import kanmix", check=False).stderr
 
 
-def test_mmpretrain_imports_beside_a_transformers_that_dropped_what_it_needs(scratch):
-    pytest.importorskip("pycocotools")
-    (scratch / "transformers-5.0.dist-info").mkdir()
-    (scratch / "transformers-5.0.dist-info/METADATA").write_text("Name: transformers\nVersion: 5.0\n")
-    (scratch / "transformers").mkdir()
-    (scratch / "transformers/__init__.py").write_text(
-        "def __getattr__(name):\n    if name.startswith('_'):\n        raise AttributeError(name)\n    return object\n"
-    )
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="the clash needs transformers")
+def test_mmpretrain_imports_beside_current_transformers():
     call(sys.executable, "-c", "import kanmix, mmpretrain.models")

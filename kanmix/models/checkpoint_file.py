@@ -28,23 +28,13 @@ def _history_statistic(owner: Any, name: str) -> Any:
 
 def allow_training_state() -> None:
     """Let `torch.load(weights_only=True)` read the plain data that mmengine and timm save beside weights."""
-    rebuilders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
-    torch.serialization.add_safe_globals(
-        [
-            argparse.Namespace,
-            HistoryBuffer,
-            (_history_statistic, "builtins.getattr"),
-            np.ndarray,
-            np.dtype,
-            *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]},
-            # NumPy 1 and 2 keep them in different modules.
-            *(
-                (f, f"numpy.{core}.multiarray.{name}")
-                for name, f in rebuilders.items()
-                for core in ("core", "_core")
-            ),
-        ]  # type: ignore[list-item]
-    )
+    allowed: list[Any] = [argparse.Namespace, HistoryBuffer, (_history_statistic, "builtins.getattr")]
+    codes = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
+    allowed += [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in codes}]
+    for name, value in [("_reconstruct", np.empty(0)), ("scalar", np.float64(0))]:
+        # NumPy 1 and 2 keep these in different modules.
+        allowed += [(value.__reduce__()[0], f"numpy.{core}.multiarray.{name}") for core in ("core", "_core")]
+    torch.serialization.add_safe_globals(allowed)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

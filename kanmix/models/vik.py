@@ -32,6 +32,8 @@ class ViK(BaseModule):
         init_cfg: type 'Pretrained' goes through `load_weights`, so a checkpoint must fill the model.
     """
 
+    init_cfg: Any
+
     def __init__(
         self,
         arch: str | Mapping[str, Any] = "small",
@@ -54,7 +56,7 @@ class ViK(BaseModule):
         self.stem, stages = build_trunk(layout, img_size, in_channels, mixer, drop_path_rate, make_norm)
         self.stages = stages[: max(self.out_indices) + 1]
         for stage in self.stages:
-            stage.grad_checkpointing = with_cp
+            stage.grad_checkpointing = with_cp  # type: ignore[assignment]
         earlier = sorted(set(self.out_indices) - {self.last_stage})
         self.out_norms = nn.ModuleDict({str(index): make_norm(layout.dims[index]) for index in earlier})
         self.norm = make_norm(layout.dims[-1]) if self.last_stage in self.out_indices else nn.Identity()

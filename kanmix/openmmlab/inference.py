@@ -72,9 +72,8 @@ class Classifier:
         if classes := checkpoint_classes(saved):
             set_num_classes(cfg, len(classes))
         count = cfg.model.head.num_classes
-        self.classes = classes or [
-            str(name) for name in (known if len(known or ()) == count else range(count))
-        ]
+        names = classes or (known if known and len(known) == count else range(count))
+        self.classes = [str(name) for name in names]
         check_sizes(cfg, training=False)
         self.model = build_model(cfg)
         load_weights(self.model, saved)

@@ -48,6 +48,9 @@ class KanmixRunner(Runner):
     fine-tune with a new head.
     """
 
+    _resume: bool
+    _load_from: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if kwargs.get("cfg") is not None:  # mmengine runs yapf over the config at every save
             kwargs["cfg"] = Config(kwargs["cfg"].to_dict(), filename=None, format_python_code=False)

@@ -42,7 +42,7 @@ def check_sizes(cfg: Config, training: bool) -> None:
     hidden = [
         positions / 4**index * block.mlp.fc1.out_channels
         for index, stage in enumerate(backbone.stages)
-        for block in stage.blocks
+        for block in stage.get_submodule("blocks").children()
     ]
     # Training keeps every MLP's hidden map, and a gradient and at least one more value for each weight.
     keeps_all = training and not arguments.get("with_cp") and arguments.get("frozen_stages", -1) < 0

@@ -32,7 +32,7 @@ def _gelu_kernel(with_slope: bool) -> Kernel:
 def gelu(x: Tensor, grad: Tensor | None = None) -> Tensor:
     """GELU of a channels-last map. A `grad` in the same layout is multiplied, in place, by the slope."""
     out = torch.empty_like(x)
-    arguments = [x.numel() // host_lanes(), x, out, 0 if grad is None else grad]
+    arguments: list[Tensor | int] = [x.numel() // host_lanes(), x, out, 0 if grad is None else grad]
     _gelu_kernel(grad is not None).run(_share_count(x), arguments)
     return out
 
@@ -102,7 +102,7 @@ def _cross_kernel(size: int, for_taps: bool) -> Kernel:
 def cross_convolution(x: Tensor, taps: Tensor) -> Tensor:
     images, channels, height, width = x.shape
     out = torch.empty_like(x)
-    arguments = [images, height, width, channels, x, taps.contiguous(), out]
+    arguments: list[Tensor | int] = [images, height, width, channels, x, taps.contiguous(), out]
     _cross_kernel(taps.shape[1] // 2, False).run(_share_count(x), arguments)
     return out
 

@@ -15,7 +15,8 @@ ROUNDER = 1.5 * 2**23
 
 
 def _fit(function: Callable[..., np.ndarray], degree: int, low: float, high: float) -> list[float]:
-    return Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial).coef.tolist()
+    series = Chebyshev.interpolate(function, degree, domain=[low, high])
+    return series.convert(kind=Polynomial).coef.astype(float).tolist()
 
 
 EXP2 = _fit(np.exp2, 5, -0.5, 0.5)

@@ -1,7 +1,7 @@
 """What is measured beside what. Each group's first subject is the one that the others are compared with."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -45,7 +45,7 @@ class Plan:
         return self.on_gpu if self.compiled is None else self.compiled
 
 
-def _paths(build: partial[nn.Module], shape: tuple[int, ...], plan: Plan) -> list[Subject]:
+def _paths(build: Callable[..., nn.Module], shape: tuple[int, ...], plan: Plan) -> list[Subject]:
     subjects = [Subject(name, partial(build, path=path), shape) for name, path in _PATH_NAMES.items()]
     if plan.compiled is not False:
         subjects.append(Subject("plain, compiled", partial(build, path="plain"), shape, compiled=True))
@@ -100,7 +100,7 @@ def mixer(plan: Plan) -> Iterator[Group]:
 def _model(name: str, batch: int, side: int, compiled: bool) -> Subject:
     # ViK is not rebuilt for the size: it resamples its global mappings, as under a detector.
     is_fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
-    build = partial(timm.create_model, name, **({"img_size": side} if is_fixed else {}))
+    build = partial(timm.create_model, name, img_size=side if is_fixed else None)
     return Subject(name, build, (batch, 3, side, side), compiled, input_gradient=False)
 
 
