@@ -40,7 +40,7 @@ def check_sizes(cfg: Config, training: bool) -> None:
     )
     positions = size[0] * size[1] / backbone.stem.stride[0] ** 2
     hidden = [
-        positions / 4**index * block.mlp.fc1.out_channels
+        positions / 4**index * len(block.get_parameter("mlp.fc1.bias"))
         for index, stage in enumerate(backbone.stages)
         for block in stage.get_submodule("blocks").children()
     ]

@@ -28,5 +28,5 @@ mmengine.config.config.open = _open_config
 if dependency.WITH_MULTIMODAL:
     try:
         importlib.import_module("mmpretrain.models")
-    except TypeError:  # its multimodal models subclass what current releases of transformers have dropped
+    except (TypeError, ImportError):  # its multimodal models need what transformers has since dropped
         dependency.WITH_MULTIMODAL = False
