@@ -1,5 +1,6 @@
 """Finding, reading and writing configs."""
 
+import copy
 import difflib
 import importlib.util
 import inspect
@@ -96,7 +97,16 @@ def is_dense(cfg: Config) -> bool:
     return cfg.get("default_scope") in ("mmdet", "mmseg")
 
 
-def config_text(cfg: Config) -> str:
+def with_formatting(cfg: Config, enabled: bool) -> Config:
+    """A copy whose `pretty_text` does or does not go through yapf, which takes most of a second."""
+    cfg = copy.deepcopy(cfg)
+    object.__setattr__(cfg, "_format_python_code", enabled)  # a plain assignment would add a setting
+    return cfg
+
+
+def config_text(cfg: Config, **overrides: Any) -> str:
     """The source of a config that reads back to the same values."""
+    cfg = with_formatting(cfg, True)
+    cfg.merge_from_dict(overrides)
     # mmengine would expand '{{ ... }}' in a class name or a path. It only occurs inside strings.
-    return Config(cfg.to_dict()).pretty_text.replace("{{", r"\x7b\x7b")
+    return cfg.pretty_text.replace("{{", r"\x7b\x7b")

@@ -29,7 +29,7 @@ from ..models.checkpoint_file import (
 )
 from . import work_dir
 from .build_errors import registered_names
-from .config import config_text
+from .config import config_text, with_formatting
 from .hooks import EpochSeedHook, FiniteLossHook
 from .kan_training import KANLayoutHook
 from .report import ReportHook, is_worth_showing
@@ -50,10 +50,11 @@ class KanmixRunner(Runner):
 
     _resume: bool
     _load_from: Any
+    _is_training = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("cfg") is not None:  # mmengine runs yapf over the config at every save
-            kwargs["cfg"] = Config(kwargs["cfg"].to_dict(), filename=None, format_python_code=False)
+        if isinstance(kwargs.get("cfg"), Config):  # mmengine prints the config at every save
+            kwargs["cfg"] = with_formatting(kwargs["cfg"], False)
         # Runs of one process that start in the same second would share their logger and their history.
         name = kwargs.get("experiment_name") or Path(kwargs.get("work_dir") or "run").name
         taken = sum(other.startswith(name) for other in MMLogger._instance_dict)
@@ -132,16 +133,17 @@ class KanmixRunner(Runner):
         with ExitStack() as held:
             if is_main_process():
                 held.enter_context(work_dir.claim(folder, Path(self._load_from) if self._resume else None))
+            self._is_training = True
+            held.callback(setattr, self, "_is_training", False)
             return super().train()
 
     def load_or_resume(self) -> None:
-        is_training = not isinstance(self._train_loop, dict | None)
-        if is_training and self.cfg.get("init_from") and not (self._resume or self._has_loaded):
+        if self._is_training and self.cfg.get("init_from") and not (self._resume or self._has_loaded):
             self.load_checkpoint(self.cfg.init_from, new_head=True)
         super().load_or_resume()
-        if is_training and is_main_process():  # only now is it sure that the run goes ahead
+        if self._is_training and is_main_process():  # only now is it sure that the run goes ahead
             once = dict(launcher="none", resume=False, **({"load_from": None} if self._resume else {}))
-            work_dir.write_text(Path(self.work_dir, "config.py"), config_text(Config({**self.cfg, **once})))
+            work_dir.write_text(Path(self.work_dir, "config.py"), config_text(self.cfg, **once))
 
     def load_checkpoint(
         self, filename: str, *args: Any, new_head: bool = False, **kwargs: Any

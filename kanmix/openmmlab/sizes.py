@@ -12,7 +12,10 @@ from ..registry import check_arguments
 
 def _input_size(pipeline: list[dict], default: object) -> tuple[int, int]:
     sizes = [step[key] for step in pipeline for key in ("scale", "crop_size") if key in step]
-    return check_size("The input size", sizes[-1] if sizes else default)
+    try:
+        return check_size("size", sizes[-1])
+    except (IndexError, KanmixError):  # no step names one, or it has a form of its own, such as (256, -1)
+        return check_size("img_size", default)
 
 
 def check_sizes(cfg: Config, training: bool) -> None:

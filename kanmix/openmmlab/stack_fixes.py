@@ -1,6 +1,5 @@
 """Work-arounds that must be in force before mmpretrain's models are imported."""
 
-import importlib
 import warnings
 from typing import IO, Any
 
@@ -27,6 +26,6 @@ mmengine.config.config.open = _open_config
 
 if dependency.WITH_MULTIMODAL:
     try:
-        importlib.import_module("mmpretrain.models")
-    except (TypeError, ImportError):  # its multimodal models need what transformers has since dropped
+        from transformers.modeling_utils import apply_chunking_to_forward  # noqa: F401
+    except ImportError:  # mmpretrain's multimodal models need it, and would take all its others down too
         dependency.WITH_MULTIMODAL = False

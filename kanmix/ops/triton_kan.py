@@ -10,6 +10,7 @@ from . import triton_kernels as kernels
 from .layout import as_map, count_tiles
 
 TILE_ROWS = 64
+WARPS = 8  # with 4, a 64×64 block no longer fits in registers
 PARAMETER_PROGRAMS = 1024  # several for each multiprocessor of a large GPU
 
 
@@ -58,7 +59,7 @@ def forward(
     grid = count_tiles(x, patch_size, TILE_ROWS), triton.cdiv(fixed["OUT"], fixed["BLOCK_OUT"])
     parameters = centers.contiguous(), inverse_widths.contiguous(), weight, bias.contiguous()
     with torch.cuda.device_of(x):
-        kernels.forward_kernel[grid](*_maps(patch_size, x, out), *parameters, **fixed)
+        kernels.forward_kernel[grid](*_maps(patch_size, x, out), *parameters, **fixed, num_warps=WARPS)
 
 
 def backward(
@@ -84,10 +85,10 @@ def backward(
     parameters = centers.contiguous(), inverse_widths.contiguous(), weight
     with torch.cuda.device_of(x):
         kernels.input_gradient_kernel[tiles, feature_blocks](
-            *_maps(patch_size, x, grad, dx), *parameters, **fixed
+            *_maps(patch_size, x, grad, dx), *parameters, **fixed, num_warps=WARPS
         )
         kernels.parameter_gradient_kernel[term_blocks, output_blocks, shares](
-            *_maps(patch_size, x, grad), tiles, *parameters, *sums, **fixed, num_warps=8
+            *_maps(patch_size, x, grad), tiles, *parameters, *sums, **fixed, num_warps=WARPS
         )
     for total, partial in zip(totals, sums, strict=True):
         torch.sum(partial, 0, out=total)

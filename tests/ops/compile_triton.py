@@ -29,13 +29,25 @@ def argument_type(name, dtype):
 if __name__ == "__main__":
     for capability, profile, dtype, features, patch_size in CASES:
         fixed = triton_kan.constants(torch.empty(features, 9, features, dtype=dtype), profile, patch_size)
-        for name, warps in [("forward", 4), ("input_gradient", 4), ("parameter_gradient", 8)]:
+        for name in ("forward", "input_gradient", "parameter_gradient"):
             kernel = getattr(triton_kernels, f"{name}_kernel")
             signature = {
                 arg: "constexpr" if arg in fixed else argument_type(arg, dtype) for arg in kernel.arg_names
             }
+            # At a launch, Triton turns each 1 into a constant: here, those of one channels-last patch.
+            ones = {}
+            for index, arg in enumerate(kernel.arg_names):
+                if profile == "bspline2" and (arg.endswith("_strides") or arg == "shape"):
+                    kinds = signature[arg]
+                    signature[arg] = tuple(
+                        "constexpr" if at < 3 and (at == 1 or arg == "shape") else "i32"
+                        for at in range(len(kinds))
+                    )
+                    ones |= {(index, at): 1 for at, kind in enumerate(signature[arg]) if kind == "constexpr"}
             target = GPUTarget("cuda", capability, 32)
             compiled = triton.compile(
-                ASTSource(kernel, signature, fixed), target=target, options={"num_warps": warps}
+                ASTSource(kernel, signature, {**fixed, **ones}),
+                target=target,
+                options={"num_warps": triton_kan.WARPS},
             )
             print(f"sm_{capability}", profile, name, len(compiled.asm["cubin"]), compiled.metadata.shared)
