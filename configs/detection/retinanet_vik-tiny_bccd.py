@@ -72,7 +72,7 @@ val_evaluator = dict(
 )
 test_evaluator = val_evaluator
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=20, val_interval=10)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=30, val_interval=10)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 optim_wrapper = dict(
@@ -81,6 +81,6 @@ optim_wrapper = dict(
     paramwise_cfg=dict(norm_decay_mult=0, bias_decay_mult=0, flat_decay_mult=0),
     clip_grad=dict(max_norm=5),
 )
-param_scheduler = dict(type="WarmupCosineLR", by_epoch=False)
+param_scheduler = dict(type="WarmupCosineLR", warmup=1 / 30, by_epoch=False)
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))
 randomness = dict(seed=0)
