@@ -89,13 +89,13 @@ class Stage(nn.Module):
     @torch.jit.unused
     def _run(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
+        if not self.any_layout:  # a user's mixer may call view()
+            x = x.contiguous()
         if isinstance(x, torch.fx.Proxy):
             for block in self.blocks:
                 x = _as_graph_leaf(block, x)
             return x
-        if not self.any_layout:  # a user's mixer may call view()
-            x = x.contiguous()
-        elif x.is_cpu and not (torch.compiler.is_compiling() or needs_plain_operations()):
+        if self.any_layout and x.is_cpu and not (torch.compiler.is_compiling() or needs_plain_operations()):
             x = x.contiguous(memory_format=torch.channels_last)
         if not self.grad_checkpointing:
             return self.blocks(x)
