@@ -67,6 +67,8 @@ class SwapResult:
             lines.append(
                 f"  {self.classes_unchecked:,} of the model's classes have no image here, and go unchecked."
             )
+            if after.accuracy and after.accuracy.swapped > after.accuracy.original:
+                lines.append("  The gain may only mean that it now favours the classes it was distilled on.")
         for speed in self.speeds:
             lines.append(
                 f"At {speed.size[0]}x{speed.size[1]}, batch {speed.batch_size}: "
