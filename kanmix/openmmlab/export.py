@@ -150,7 +150,9 @@ def _check_out(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise KanmixError(f"{path} exists. Choose another --out, or add --overwrite.")
     if path.suffix.lower() == ".onnx" and not all(map(importlib.util.find_spec, _ONNX_PACKAGES)):
-        raise KanmixError(f"ONNX export needs {', '.join(_ONNX_PACKAGES)}: pip install 'kanmix[export]'.")
+        raise KanmixError(
+            f"ONNX export needs {', '.join(_ONNX_PACKAGES)}: pip install '.[export]' in kanmix's folder."
+        )
 
 
 @contextmanager

@@ -41,7 +41,8 @@ class _Trial:
             memory_format=memory_format
         )
         self.x.requires_grad_(subject.input_gradient)
-        self.module.to(memory_format=memory_format)  # type: ignore[call-overload]
+        if memory_format == torch.channels_last:
+            self.module.to(memory_format=memory_format)  # type: ignore[call-overload]
         self.call = torch.compile(self.module, dynamic=False) if subject.compiled else self.module
         self.grad: Tensor | None = None
         self.seconds: dict[str, list[float]] = {mode: [] for mode in MODES}

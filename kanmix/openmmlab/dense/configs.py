@@ -20,7 +20,9 @@ def import_library(cfg: Config) -> None:
         importlib.import_module(f"{cfg.default_scope}.datasets")
     except ModuleNotFoundError as error:
         extra = _EXTRAS[cfg.default_scope]
-        raise KanmixError(f"This config needs {error.name}: pip install 'kanmix[{extra}]'.") from error
+        raise KanmixError(
+            f"This config needs {error.name}: pip install '.[{extra}]' in kanmix's folder."
+        ) from error
 
 
 def add_import(cfg: Config, module: str) -> None:
