@@ -1,9 +1,11 @@
 """Work-arounds that must be in force before mmpretrain's models are imported."""
 
+import importlib.metadata
 import warnings
 from typing import IO, Any
 
 import mmengine.config.config
+from mmengine.config.utils import MODULE2PACKAGE
 from mmpretrain.utils import dependency
 
 # What the stack says about itself at every start, and no user can act on.
@@ -23,6 +25,10 @@ def _open_config(file: Any, mode: str = "r", encoding: str | None = None) -> IO[
 # Python runs a file that starts with a byte-order mark, as Windows editors save it. mmengine's reader
 # does not, and has no setting for it.
 mmengine.config.config.open = _open_config
+
+# mmengine finds 'mmseg::' bases by the name of the distribution, which the OneDL fork changes.
+if not any(importlib.metadata.distributions(name="mmsegmentation")):
+    MODULE2PACKAGE["mmseg"] = "mmseg"
 
 if dependency.WITH_MULTIMODAL:
     try:

@@ -1,6 +1,7 @@
 """The stand-in for mmcv's compiled ops, called through mmcv, against each op's definition."""
 
 import importlib
+import importlib.metadata
 import itertools
 import math
 import sys
@@ -116,6 +117,10 @@ def test_an_mmcv_with_its_own_ops_is_left_alone(tmp_path, monkeypatch):
     assert importlib.import_module("mmcv._ext").origin == "the installed file"
 
 
+@pytest.mark.skipif(
+    any(importlib.metadata.distributions(name="onedl-mmengine")),
+    reason="the fork takes any module of that name for the ops, which costs it only their import",
+)
 def test_mmengine_still_knows_that_the_ops_are_absent():
     from mmengine.utils.dl_utils import mmcv_full_available
 
