@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kanmix.data.folders import LabelledFolder
 from kanmix.mixers.low_rank import LowRankGlobal
 from kanmix.openmmlab.config import load_config
-from kanmix.openmmlab.folders import LabelledFolder
 from kanmix.openmmlab.inference import Classifier
 
 SCALES = (0.75, 1, 1.5, 2)

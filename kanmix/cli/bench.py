@@ -6,7 +6,7 @@ from pathlib import Path
 from ..analysis.bench.measure import Conditions
 from ..analysis.bench.run import run_suites
 from ..analysis.bench.suites import SUITES, Plan
-from ..openmmlab.inference import check_device
+from ..devices import check_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..devices import check_device
 from ..errors import KanmixError
 from ..openmmlab import dense
 from ..openmmlab.config import is_dense, load_config
-from ..openmmlab.inference import Classifier, check_device, image_files
+from ..openmmlab.inference import Classifier, image_files
 from ._shared import CONFIG_HELP, add_cfg_options
 
 

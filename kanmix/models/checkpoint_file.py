@@ -43,6 +43,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     file = str(path) if is_url else os.path.expanduser(path)
     if not (is_url or os.path.isfile(file)):
         raise KanmixError(f"There is no checkpoint file {file}.")
+    allow_training_state()  # again: a `safe_globals` block elsewhere, such as timm's, takes its entries away
     try:
         if is_url:
             content = torch.hub.load_state_dict_from_url(file, map_location="cpu", weights_only=True)

@@ -5,9 +5,9 @@ from . import stack_fixes
 # isort: split
 from mmpretrain.apis.model import ModelHub
 
-from . import datasets, dense, kan_training, optim, runner
+from . import datasets, dense, kan_training, optim, runner, transforms
 from .config import CONFIG_ROOT
 
 ModelHub.register_model_index(CONFIG_ROOT / "metafile.yml")
 
-__all__ = ["datasets", "dense", "kan_training", "optim", "runner", "stack_fixes"]
+__all__ = ["datasets", "dense", "kan_training", "optim", "runner", "stack_fixes", "transforms"]

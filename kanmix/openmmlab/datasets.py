@@ -9,9 +9,9 @@ from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 from mmpretrain.datasets import BaseDataset
 
+from ..data.folders import LabelledFolder
+from ..data.images import check_images
 from ..errors import unknown
-from .folders import LabelledFolder
-from .images import check_images
 
 
 @DATASETS.register_module()

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from ..analysis.explanation import explain
 from ..analysis.page import earlier_files
+from ..data.images import check_images
+from ..devices import check_device
 from ..errors import KanmixError, check_int
 from ..models import load_weights
 from .build_errors import explain_build_errors
 from .config import is_dense
 from .dense.configs import import_library, source_dataset
-from .images import check_images
-from .inference import Classifier, build_model, check_device, image_files
+from .inference import Classifier, build_model, image_files
 
 DEFAULT_SAMPLES = 64
 

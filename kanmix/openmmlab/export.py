@@ -19,13 +19,13 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
+from ..atomic import replacing
 from ..errors import KanmixError, check_size, unknown
 from ..models import ViK, load_weights
 from ..models.checkpoint_file import checkpoint_classes, read_checkpoint
 from .config import is_dense
 from .inference import build_model
 from .user_data import set_num_classes
-from .work_dir import replacing
 
 #: The largest difference from PyTorch that passes; times an output's largest value, where that is over 1.
 TOLERANCE = 1e-4

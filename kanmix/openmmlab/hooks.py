@@ -13,8 +13,9 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner, set_random_seed
 
+from ..atomic import write_text
 from ..errors import KanmixError
-from .work_dir import POINTER, write_text
+from .work_dir import POINTER
 
 
 class _DeferredRemoval(LocalBackend):

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, default_collate
-from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch import Tensor, nn
 
+from ..data.folders import list_images
+from ..devices import check_device
 from ..errors import KanmixError, check_int
 from ..models import load_weights
 from ..models.checkpoint_file import checkpoint_classes, read_checkpoint
 from .build_errors import explain_build_errors
-from .folders import list_images
 from .sizes import check_sizes
 from .user_data import image_file_pipeline, innermost_dataset, set_num_classes
 
@@ -30,13 +30,6 @@ def build_model(cfg: Config) -> nn.Module:
         model.setdefault("data_preprocessor", cfg.data_preprocessor)
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope", "mmpretrain")), explain_build_errors():
         return revert_sync_batchnorm(MODELS.build(model))
-
-
-def check_device(name: str | None) -> torch.device:
-    try:
-        return torch.empty(0, device=name or get_device()).device
-    except (RuntimeError, AssertionError) as error:
-        raise KanmixError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
 
 
 def image_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:

@@ -10,7 +10,8 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from .work_dir import latest_checkpoint, replacing
+from ..atomic import replacing
+from .work_dir import latest_checkpoint
 
 # The first of these that a run measures is its headline.
 HEADLINE_METRICS = {"accuracy/top1": "top-1 (%)", "coco/bbox_mAP_50": "AP50", "mIoU": "mIoU (%)"}

@@ -18,6 +18,7 @@ from mmengine.registry import OPTIMIZERS, RUNNERS
 from mmengine.runner import Runner
 from torch import nn
 
+from ..atomic import replacing, write_text
 from ..errors import KanmixError, listing, unknown
 from ..models import load_weights
 from ..models.checkpoint_file import (
@@ -143,7 +144,7 @@ class KanmixRunner(Runner):
         super().load_or_resume()
         if self._is_training and is_main_process():  # only now is it sure that the run goes ahead
             once = dict(launcher="none", resume=False, **({"load_from": None} if self._resume else {}))
-            work_dir.write_text(Path(self.work_dir, "config.py"), config_text(self.cfg, **once))
+            write_text(Path(self.work_dir, "config.py"), config_text(self.cfg, **once))
 
     def load_checkpoint(
         self, filename: str, *args: Any, new_head: bool = False, **kwargs: Any
@@ -197,5 +198,5 @@ class KanmixRunner(Runner):
         if "://" in str(out_dir):
             super().save_checkpoint(out_dir, filename, *args, **kwargs)
             return
-        with work_dir.replacing(Path(out_dir, filename)) as partial:
+        with replacing(Path(out_dir, filename)) as partial:
             super().save_checkpoint(out_dir, partial.name, *args, **kwargs)

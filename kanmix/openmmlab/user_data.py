@@ -8,12 +8,12 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 from mmengine.device import get_device
 
+from ..data.folders import LabelledFolder
+from ..data.images import open_image
 from ..errors import KanmixError, check_size
 from ..models.checkpoint_file import checkpoint_classes, checkpoint_meta
 from ..models.weights import preset_of
 from .config import load_config
-from .folders import LabelledFolder
-from .images import open_image
 
 _SAMPLED_IMAGES = 64
 _IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more

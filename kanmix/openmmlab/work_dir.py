@@ -1,7 +1,6 @@
-"""A run's folder: choosing one, keeping other runs out of it, and writing to it atomically."""
+"""A run's folder: choosing one, finding its latest checkpoint, and keeping other runs out of it."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,32 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..atomic import PARTIAL_SUFFIX
 from ..errors import KanmixError
 
 POINTER = "last_checkpoint"
-PARTIAL_SUFFIX = ".partial"
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a file to write, which then takes the place of `path` whole, or not at all."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise KanmixError(
-            f"Could not write {path}: {error.strerror}. Earlier files are unchanged."
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
 
 
 def latest_checkpoint(work_dir: Path) -> Path | None:

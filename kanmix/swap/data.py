@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from ..data.folders import HELD_OUT_SHARE, SPLIT_NAMES, LabelledFolder, is_junk, list_images
+from ..data.images import read_image
 from ..errors import KanmixError
-from ..openmmlab.folders import HELD_OUT_SHARE, SPLIT_NAMES, LabelledFolder, is_junk, list_images
-from ..openmmlab.images import read_image
 
 
 @dataclasses.dataclass(frozen=True)

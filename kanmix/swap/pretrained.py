@@ -14,11 +14,11 @@ import timm
 import torch
 from torch import nn
 
+from ..atomic import write_text
+from ..data.images import check_images
+from ..devices import check_device
 from ..errors import KanmixError, check_int, check_size
 from ..models.weights import load_weights
-from ..openmmlab.images import check_images
-from ..openmmlab.inference import check_device
-from ..openmmlab.work_dir import write_text
 from ..registry import PartConfig
 from .comparison import Comparison, Speed, compare, outputs_of, resized, time_models
 from .core import Where, choose_sites

@@ -15,8 +15,8 @@ import timm
 from filelock import FileLock, Timeout
 from torch import nn
 
+from ..atomic import replacing
 from ..errors import KanmixError
-from ..openmmlab.work_dir import replacing
 from ..registry import PartConfig
 from .core import swap_mixers
 from .report import SwapReport

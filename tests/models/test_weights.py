@@ -62,6 +62,15 @@ def test_every_form_of_file_loads_into_both_faces(form, tmp_path):
     assert_same(backbone.state_dict(), {k: v for k, v in state.items() if not k.startswith("head.")})
 
 
+def test_another_librarys_loading_does_not_spoil_ours(tmp_path):
+    model = classifier()
+    torch.save(dict(state_dict=classifier().state_dict(), args=argparse.Namespace()), tmp_path / "w.pth")
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        state = torch.load(tmp_path / "w.pth", weights_only=True)["state_dict"]
+    kanmix.load_weights(model, tmp_path / "w.pth")
+    assert_same(model.state_dict(), state)
+
+
 def test_the_raw_weights_are_there_on_request():
     raw, averaged, model = classifier().state_dict(), classifier().state_dict(), classifier()
     by_mmengine = dict(

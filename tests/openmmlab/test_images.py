@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from kanmix import KanmixError
+from kanmix.data.images import check_images, read_image
 from kanmix.openmmlab.config import load_config
-from kanmix.openmmlab.images import check_images, read_image
 from kanmix.openmmlab.inference import Classifier
 
 RANDOM = np.random.default_rng(0)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import ExifTags
 
+from ...data.images import check_images, open_image
 from ...errors import KanmixError, listing
-from ..images import check_images, open_image
 
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that exchange width and height
 

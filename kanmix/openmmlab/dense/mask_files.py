@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import ImageOps
 
+from ...data.folders import list_images
+from ...data.images import open_image
+from ...data.label_lists import read_lines
 from ...errors import KanmixError, listing
-from ..folders import list_images
-from ..images import open_image
-from ..label_lists import read_lines
 
 VOID = 255
 

@@ -15,13 +15,13 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from PIL import Image
 
+from ...atomic import replacing
+from ...data.images import check_images
 from ...errors import KanmixError, listing
 from ...models import load_weights
 from ...models.checkpoint_file import checkpoint_classes, checkpoint_meta, read_checkpoint
 from ..build_errors import explain_build_errors
-from ..images import check_images
 from ..inference import build_model
-from ..work_dir import replacing
 from .configs import configured_metainfo, import_library, set_class_count, source_dataset
 from .drawing import class_colours, draw_box, paint_labels
 from .mask_files import MaskScheme

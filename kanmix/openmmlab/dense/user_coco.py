@@ -8,8 +8,8 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ...data.folders import SPLIT_NAMES, is_junk
 from ...errors import KanmixError, listing
-from ..folders import SPLIT_NAMES, is_junk
 from .coco_file import class_names, read_coco
 from .configs import add_import, chosen_loaders, nested_dicts, replace_dataset, set_class_count
 from .files import check_sizes, find_folder

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
+from ...data.folders import SPLIT_NAMES
 from ...errors import KanmixError, listing
-from ..folders import SPLIT_NAMES
 from .configs import add_import, chosen_loaders, configured_metainfo, replace_dataset, set_class_count
 from .files import check_sizes, find_folder
 from .mask_files import VOID, MaskScheme, pair_files, read_mask

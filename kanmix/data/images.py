@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from mmcv.transforms import BaseTransform
-from mmengine.registry import TRANSFORMS
 from PIL import Image, ImageOps
 
-from ..errors import KanmixError, listing, unknown
+from ..errors import KanmixError, listing
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 80_000_000
@@ -66,20 +63,3 @@ def check_images(paths: Sequence[str]) -> None:
         problems = [problem for found in pool.map(failures, range(0, len(paths), batch)) for problem in found]
     if problems:
         raise KanmixError(f"Remove or replace these images:\n  {listing(problems, chr(10) + '  ')}")
-
-
-@TRANSFORMS.register_module()
-class LoadImage(BaseTransform):
-    """Like LoadImageFromFile, but through `read_image`. `channels` is 'bgr', 'rgb' or 'grey'."""
-
-    def __init__(self, channels: str = "bgr") -> None:
-        if channels not in ("bgr", "rgb", "grey"):
-            raise unknown("channels", channels, ("bgr", "rgb", "grey"))
-        self.channels = channels
-
-    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = read_image(results["img_path"])
-        pixels = np.asarray(image.convert("L") if self.channels == "grey" else image)
-        results["img"] = (pixels[..., ::-1] if self.channels == "bgr" else pixels).copy()
-        results["img_shape"] = results["ori_shape"] = pixels.shape[:2]
-        return results

@@ -1,0 +1,1 @@
+"""Reading users' images, folders and label lists."""
