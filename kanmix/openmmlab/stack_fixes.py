@@ -1,6 +1,8 @@
 """Work-arounds that must be in force before mmpretrain's models are imported."""
 
+import contextlib
 import importlib.metadata
+import sys
 import warnings
 from typing import IO, Any
 
@@ -35,3 +37,7 @@ if dependency.WITH_MULTIMODAL:
         from transformers.modeling_utils import apply_chunking_to_forward  # noqa: F401
     except ImportError:  # mmpretrain's multimodal models need it, and would take all its others down too
         dependency.WITH_MULTIMODAL = False
+
+# The fork prints a line as it imports this, which would land in the middle of `--json` output.
+with contextlib.redirect_stdout(sys.stderr):
+    importlib.import_module("mmpretrain.datasets")
