@@ -14,6 +14,7 @@ from PIL import Image
 import kanmix
 from kanmix import KanmixError
 from kanmix.cli import main
+from kanmix.models.checkpoint_file import read_checkpoint
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.openmmlab.kan_training.layout_hook import averages
 
@@ -47,7 +48,7 @@ def train(cfg):
 
 
 def saved(folder, epoch):
-    return torch.load(Path(folder, f"epoch_{epoch}.pth"), weights_only=True)
+    return read_checkpoint(Path(folder, f"epoch_{epoch}.pth"))
 
 
 def assert_everything_trains(folder):
@@ -161,7 +162,7 @@ def test_two_processes_stay_equal_and_resume(tmp_path):
     ]
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([*launch, "ranks.py", "config.py"], cwd=tmp_path, env=environment, check=True, timeout=600)
-    first, *others = (torch.load(file, weights_only=True) for file in tmp_path.glob("*/rank*.pt"))
+    first, *others = (read_checkpoint(file) for file in tmp_path.glob("*/rank*.pt"))
     torch.testing.assert_close(others, [first] * 3, rtol=0, atol=0)
     assert_everything_trains(tmp_path / "run")
 
