@@ -38,9 +38,7 @@ def check_sizes(cfg: Config, training: bool) -> None:
     given, width = cfg.model.head.get("in_channels"), backbone.out_channels[-1]
     if given not in (None, width) and (cfg.model.get("neck") or {}).get("type") == "GlobalAveragePooling":
         raise KanmixError(f"model.head.in_channels is {given}, and the backbone gives {width} channels.")
-    parameters = (
-        sum(p.numel() for p in backbone.parameters()) + cfg.model.head.num_classes * backbone.out_channels[-1]
-    )
+    parameters = sum(p.numel() for p in backbone.parameters()) + cfg.model.head.num_classes * width
     positions = size[0] * size[1] / backbone.stem.stride[0] ** 2
     hidden = [
         positions / 4**index * len(block.get_parameter("mlp.fc1.bias"))

@@ -15,6 +15,8 @@ import torch.nn.functional as F
 import torchvision.ops
 from torch import Tensor
 
+from ...ops.plain import at_least_float32
+
 _MODULE_NAME = "mmcv._ext"
 _AVERAGE_POOLING = 1
 
@@ -26,12 +28,8 @@ def _needs_compiled_mmcv(what: str) -> NotImplementedError:
     )
 
 
-def _at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    boxes = _at_least_float32(boxes)
+    boxes = at_least_float32(boxes)
     boxes = boxes + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(boxes, scores.to(boxes.dtype), iou_threshold)
 
@@ -48,7 +46,7 @@ def _roi_align(
 ) -> Tensor:
     if pool_mode != _AVERAGE_POOLING:
         raise _needs_compiled_mmcv("RoIAlign with pool_mode='max'")
-    maps, size = _at_least_float32(maps), (aligned_height, aligned_width)
+    maps, size = at_least_float32(maps), (aligned_height, aligned_width)
     return torchvision.ops.roi_align(maps, rois.to(maps.dtype), size, spatial_scale, sampling_ratio, aligned)
 
 
@@ -74,7 +72,7 @@ def roi_align_backward(
 
 def _focal_loss(logits: Tensor, labels: Tensor, weight: Tensor, gamma: float, alpha: float) -> Tensor:
     """The label `num_classes` is the background. `weight` is empty, or has an entry for each class."""
-    logits = _at_least_float32(logits)
+    logits = at_least_float32(logits)
     targets = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
     loss = torchvision.ops.sigmoid_focal_loss(logits, targets.to(logits.dtype), alpha, gamma)
     return loss * F.pad(weight, (0, 1), value=1.0)[labels, None] if weight.numel() else loss
