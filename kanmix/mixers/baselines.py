@@ -7,11 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, check_odd
 from ..registry import MIXERS
-
-
-def _depthwise(dim: int, kernel_size: int, bias: bool) -> nn.Conv2d:
-    padding = check_odd("kernel_size", kernel_size) // 2
-    return nn.Conv2d(dim, dim, kernel_size, padding=padding, groups=dim, bias=bias)
+from .layers import DepthwiseConv2d
 
 
 @MIXERS.register_module()
@@ -50,7 +46,7 @@ class DepthwiseConv(nn.Module):
 
     def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7) -> None:
         super().__init__()
-        self.conv = _depthwise(dim, kernel_size, bias=True)
+        self.conv = DepthwiseConv2d(dim, kernel_size)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x)
@@ -69,7 +65,7 @@ class SepConv(nn.Module):
         hidden = check_int("expansion_ratio × dim", int(expansion_ratio * dim))
         self.widen = nn.Conv2d(dim, hidden, 1, bias=False)
         self.act = StarReLU()
-        self.conv = _depthwise(hidden, kernel_size, bias=False)
+        self.conv = DepthwiseConv2d(hidden, kernel_size, bias=False)
         self.narrow = nn.Conv2d(hidden, dim, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from .llvm_writer import Floats, Kernel, Value, Variable, Writer, host_lanes
 _VALUES_FOR_A_THREAD = 1 << 15
 
 
-def _share_count(x: Tensor) -> int:
+def share_count(x: Tensor) -> int:
     return max(1, min(torch.get_num_threads(), x.numel() // _VALUES_FOR_A_THREAD))
 
 
@@ -33,7 +33,7 @@ def gelu(x: Tensor, grad: Tensor | None = None) -> Tensor:
     """GELU of a channels-last map. A `grad` in the same layout is multiplied, in place, by the slope."""
     out = torch.empty_like(x)
     arguments: list[Tensor | int] = [x.numel() // host_lanes(), x, out, 0 if grad is None else grad]
-    _gelu_kernel(grad is not None).run(_share_count(x), arguments)
+    _gelu_kernel(grad is not None).run(share_count(x), arguments)
     return out
 
 
@@ -103,12 +103,12 @@ def cross_convolution(x: Tensor, taps: Tensor) -> Tensor:
     images, channels, height, width = x.shape
     out = torch.empty_like(x)
     arguments: list[Tensor | int] = [images, height, width, channels, x, taps.contiguous(), out]
-    _cross_kernel(taps.shape[1] // 2, False).run(_share_count(x), arguments)
+    _cross_kernel(taps.shape[1] // 2, False).run(share_count(x), arguments)
     return out
 
 
 def cross_tap_gradient(x: Tensor, grad: Tensor, tap_count: int) -> Tensor:
     images, channels, height, width = x.shape
-    sums = x.new_zeros(_share_count(x), images, tap_count, channels)
+    sums = x.new_zeros(share_count(x), images, tap_count, channels)
     _cross_kernel(tap_count // 2, True).run(len(sums), [images, height, width, channels, x, sums, grad])
     return sums.sum(0)

@@ -1,0 +1,76 @@
+"""The depthwise kernel against PyTorch's convolution in float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference_cases import relative_error
+
+from kanmix.ops import cpu_depthwise
+from kanmix.ops.depthwise import depthwise
+
+
+def convolution(x, weight, bias):
+    return F.conv2d(x, weight, bias, padding="same", groups=len(weight))
+
+
+def derivatives(call, tensors, order):
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+    out = call(*leaves, *[None] * (3 - len(leaves)))
+    results = torch.autograd.grad(out.sin().sum(), leaves, create_graph=order == 2)
+    if order == 2:
+        results = torch.autograd.grad(sum(result.square().sum() for result in results), leaves)
+    return [out, *results]
+
+
+def assert_matches(shape, size, has_bias=True, order=1):
+    x = torch.randn(shape).to(memory_format=torch.channels_last)
+    tensors = [x, torch.randn(shape[1], 1, size, size) / size, torch.randn(shape[1])][: 2 + has_bias]
+    found = derivatives(depthwise, tensors, order)
+    assert "Depthwise" in found[0].grad_fn.name()
+    for actual, wanted in zip(
+        found, derivatives(convolution, [t.double() for t in tensors], order), strict=True
+    ):
+        assert relative_error(actual, wanted.detach()) < 1e-5
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from([16, 48]),
+    st.integers(1, 9),
+    st.integers(1, 19),
+    st.sampled_from([1, 3, 7]),
+    st.booleans(),
+)
+def test_any_size(dim, height, width, size, has_bias):
+    torch.manual_seed(0)
+    assert_matches((2, dim, height, width), size, has_bias)
+
+
+def test_second_derivatives():
+    assert_matches((2, 16, 5, 4), 3, order=2)
+
+
+def test_threads_share_an_image(three_threads):
+    assert_matches((2, 32, 41, 40), 7)
+
+
+@pytest.mark.parametrize("lanes", [4, 8])
+def test_narrower_vectors(lanes, monkeypatch):
+    monkeypatch.setattr(cpu_depthwise, "host_lanes", lambda: lanes)
+    monkeypatch.setattr(cpu_depthwise, "_kernel", cpu_depthwise._kernel.__wrapped__)
+    assert_matches((2, 16, 6, 11), 5)
+
+
+def test_a_nan_stays_within_the_kernels_reach():
+    x = torch.zeros(1, 16, 6, 11).to(memory_format=torch.channels_last)
+    x[0, 3, 2, 10] = torch.nan
+    weight = torch.ones(16, 1, 3, 3)
+    assert torch.equal(depthwise(x, weight, None).isnan(), convolution(x, weight, None).isnan())
+
+
+@pytest.mark.parametrize("weight", [torch.ones(32, 1, 3, 3), torch.ones(16, 1, 3, 3).double()])
+def test_a_weight_that_does_not_fit_is_refused(weight):
+    with pytest.raises(RuntimeError):
+        depthwise(torch.ones(1, 16, 4, 4).to(memory_format=torch.channels_last), weight, None)
