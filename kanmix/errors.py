@@ -13,6 +13,10 @@ class KanmixError(ValueError):
     """Bad input. The command line prints the message alone, with no traceback."""
 
 
+class DivergedError(KanmixError):
+    """Training has left the finite numbers."""
+
+
 def unknown(kind: str, name: object, allowed: Iterable[object]) -> KanmixError:
     """The error for a name that is not among `allowed`, with the nearest one that is."""
     names = sorted(map(str, allowed))

@@ -12,6 +12,7 @@ from .images import IMAGE_SUFFIXES
 from .label_lists import read_label_list, read_lines
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation", "test")}
+SPLITS = ("train", "val", "all", "fit", "tune")
 HELD_OUT_SHARE = 0.2
 _JUNK = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 
@@ -118,18 +119,26 @@ class LabelledFolder:
         return names
 
     def split(self, name: str, classes: Sequence[str]) -> Split:
-        """'train' or 'val'; or 'all', which is 'val' where there are splits, and else every image."""
+        """'train' or 'val'; or 'all', which is 'val' where there are splits, and else every image.
+
+        'fit' and 'tune' divide 'train', for choices that must not see 'val'.
+        """
+        if name in ("fit", "tune"):
+            return self._part(self.split("train", classes), name == "tune", "tuning")
         train, val = self.sources["train"], self.sources["val"]
         if val and name != "train":
             return self._read(val, classes)
         whole = self._read(train or self.root, classes)
         if val or (name == "all" and not train):
             return whole
-        parts = {label: self._hold_out(paths)[name != "train"] for label, paths in whole.images.items()}
+        return self._part(whole, name != "train", "no validation folder")
+
+    def _part(self, whole: Split, held_out: bool, reason: str) -> Split:
+        parts = {label: self._hold_out(paths)[held_out] for label, paths in whole.images.items()}
         if not any(parts.values()):
-            raise KanmixError(f"{self.root} has no validation folder, and no class has an image to spare.")
-        share = 1 - HELD_OUT_SHARE if name == "train" else HELD_OUT_SHARE
-        how = f"no validation folder, so {share:.0%} of each class, chosen with seed {self.split_seed}"
+            raise KanmixError(f"No class in {self.root} has an image to spare for holding out ({reason}).")
+        share = HELD_OUT_SHARE if held_out else 1 - HELD_OUT_SHARE
+        how = f"{reason}, so {share:.0%} of each class, chosen with seed {self.split_seed}"
         return Split(parts, f"{whole.origin} ({how})")
 
     def _hold_out(self, paths: list[str]) -> tuple[list[str], list[str]]:

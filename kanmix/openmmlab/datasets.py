@@ -9,7 +9,7 @@ from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 from mmpretrain.datasets import BaseDataset
 
-from ..data.folders import LabelledFolder
+from ..data.folders import SPLITS, LabelledFolder
 from ..data.images import check_images
 from ..errors import unknown
 
@@ -32,13 +32,13 @@ class ImageFolder(BaseDataset):
         verify: bool = True,
         **kwargs: Any,
     ) -> None:
-        if split not in ("train", "val", "all"):
-            raise unknown("split", split, ("train", "val", "all"))
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
         self.folder, self.split, self.verify = LabelledFolder(data_root, split_seed), split, verify
         classes = list(classes or self.folder.classes())
         # A checkpoint records this, so that a later test on the same folder leaves out what it trained on.
         metainfo = dict(folders=[str(self.folder.root.resolve())], **kwargs.pop("metainfo", {}))
-        kwargs.setdefault("test_mode", split != "train")
+        kwargs.setdefault("test_mode", split not in ("train", "fit"))
         super().__init__(ann_file="", metainfo=metainfo, classes=classes, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner, set_random_seed
 
 from ..atomic import write_text
-from ..errors import KanmixError
+from ..errors import DivergedError
 from .work_dir import POINTER
 
 
@@ -86,10 +86,14 @@ class FiniteLossHook(Hook):
     ) -> None:
         loss = torch.as_tensor((outputs or {}).get("loss", 0)).detach()
         if not loss.isfinite().all():
-            raise KanmixError(
+            raise DivergedError(
                 f"The loss is {loss.item()} at step {runner.iter + 1}, in epoch {runner.epoch + 1}. Earlier "
                 "checkpoints are unchanged. Try a lower optim_wrapper.optimizer.lr, or no --amp."
             )
+
+
+def step_seed(runner: Runner, step: int) -> int:
+    return int(np.random.SeedSequence([runner.seed, runner.rank, step]).generate_state(1)[0])
 
 
 class EpochSeedHook(Hook):
@@ -98,8 +102,7 @@ class EpochSeedHook(Hook):
     priority = "HIGHEST"
 
     def before_train_epoch(self, runner: Runner) -> None:
-        seed = np.random.SeedSequence([runner.seed, runner.rank, runner.iter]).generate_state(1)
-        set_random_seed(int(seed[0]))
+        set_random_seed(step_seed(runner, runner.iter))
         # mmengine's seeds a worker alike in every epoch. Without it, torch draws from the seed above.
         loader = runner.train_loop.dataloader
         if hasattr(loader, "worker_init_fn") and "worker_init_fn" not in runner.cfg.get(

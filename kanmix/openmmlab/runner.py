@@ -19,7 +19,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ..atomic import replacing, write_text
-from ..errors import KanmixError, listing, unknown
+from ..errors import DivergedError, KanmixError, listing, unknown
 from ..models import load_weights
 from ..models.checkpoint_file import (
     FORMAT_KEY,
@@ -191,7 +191,7 @@ class KanmixRunner(Runner):
         if broken := [
             name for name, value in self.bare_model.named_parameters() if not value.isfinite().all()
         ]:
-            raise KanmixError(
+            raise DivergedError(
                 f"Weights are no longer finite, so {filename} was not saved: {listing(broken)}."
             )
         kwargs["meta"] = {**(kwargs.get("meta") or {}), FORMAT_KEY: FORMAT_VERSION}

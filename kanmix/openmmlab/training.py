@@ -64,9 +64,13 @@ class EvaluateOptions(RunOptions):
 
 
 def train(options: TrainOptions) -> Runner:
-    cfg = _training_config(options)
+    cfg = training_config(options)
+    name = Path(cfg.filename).stem
+    if options.data is not None:
+        name = f"{name}_{options.data.resolve().name}" if options.config else options.data.resolve().name
+    _choose_folder(cfg, name, options.resume)
     with explain_build_errors():
-        runner = _build_runner(cfg, training=True)
+        runner = build_runner(cfg, training=True)
         try:
             runner.train()
         except KeyboardInterrupt:
@@ -81,17 +85,16 @@ def _resume_command(folder: Path) -> str:
     return shlex.join(["kanmix", "train", str(folder / "config.py"), "--work-dir", str(folder), "--resume"])
 
 
-def _training_config(options: TrainOptions) -> Config:
+def training_config(options: TrainOptions) -> Config:
+    """The config with every option applied, but for where the run goes and what it resumes."""
     if options.config is not None:
         cfg = load_config(options.config)
     elif options.data is not None:
         cfg = user_data.choose_config(options.data, options.init)
     else:
         cfg = load_config("digits")
-    name = Path(cfg.filename).stem
     if options.data is not None:
         (dense.use_data if is_dense(cfg) else user_data.train_on)(cfg, options.data)
-        name = f"{name}_{options.data.resolve().name}" if options.config else options.data.resolve().name
     _apply_shared(cfg, options)
     if options.epochs is not None:
         set_epochs(cfg, options.epochs)
@@ -109,7 +112,6 @@ def _training_config(options: TrainOptions) -> Config:
     for loader in filter(None, map(cfg.get, _LOADERS)):
         if options.no_persistent_workers:
             loader.persistent_workers = False
-    _choose_folder(cfg, name, options.resume)
     return cfg
 
 
@@ -149,7 +151,7 @@ def _apply_shared(cfg: Config, options: RunOptions) -> None:
             loader.setdefault("collate_fn", dict(type="default_collate"))
 
 
-def _build_runner(cfg: Config, training: bool) -> Runner:
+def build_runner(cfg: Config, training: bool) -> Runner:
     for key in ("model", "train_dataloader" if training else "test_dataloader"):
         if not cfg.get(key):
             raise KanmixError(f"The config {cfg.filename} has no {key}.")
@@ -163,7 +165,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     _check_out(options)
     cfg = _testing_config(options)
     with explain_build_errors():
-        runner = _build_runner(cfg, training=False)
+        runner = build_runner(cfg, training=False)
         if options.out and options.out_item != "metrics":
             runner.test_evaluator.metrics.append(DumpResults(out_file_path=options.out))
         metrics = runner.test()

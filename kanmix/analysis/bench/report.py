@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..markdown import markdown_table
 from .measure import MODES
 
 _COLUMNS = ("", "Inference, ms", "Training, ms", "Kept, MiB", "Peak, MiB", "Parameters", "Multiply-adds, G")
@@ -30,10 +31,7 @@ def table(group: Mapping[str, Any]) -> str:
         lines.append(
             [row["name"], *times, *memory, f"{row['parameters']:,}", f"{row['multiply_adds'] / 1e9:.3f}"]
         )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    body = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-    return f"**{group['title']}**\n\n{body}\n"
+    return f"**{group['title']}**\n\n{markdown_table(lines)}\n"
 
 
 def plot(groups: Sequence[Mapping[str, Any]], path: Path) -> None:

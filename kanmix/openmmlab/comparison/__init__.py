@@ -1,0 +1,1 @@
+"""`kanmix compare`: training several configs under the same conditions."""
