@@ -1,0 +1,9 @@
+# The scaffold and the recipe that every proxy config shares; see docs/results.md.
+_base_ = ["../folder/vik-tiny_folder-32px.py"]
+
+model = dict(
+    backbone=dict(arch=dict(_delete_=True, preset="tiny", dims=(32, 64), depths=(2, 2))),
+    head=dict(in_channels=64),
+)
+optim_wrapper = dict(optimizer=dict(lr=8e-3), clip_grad=dict(max_norm=1.0))
+train_cfg = dict(max_epochs=8)
