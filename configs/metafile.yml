@@ -12,6 +12,12 @@ Models:
   - Name: vik-base_8xb128_in1k
     In Collection: ViK
     Config: vik/vik-base_8xb128_in1k.py
+  - Name: vik-plus-small_8xb128_in1k
+    In Collection: ViK
+    Config: vik/vik-plus-small_8xb128_in1k.py
+  - Name: vik-plus-base_8xb128_in1k
+    In Collection: ViK
+    Config: vik/vik-plus-base_8xb128_in1k.py
   - Name: vik-tiny_1xb64_cifar10
     In Collection: ViK
     Config: vik/vik-tiny_1xb64_cifar10.py

@@ -5,17 +5,20 @@ A mixer with `any_layout = True` may be given channels-last maps, which are fast
 
 from .axis import AxisMixer
 from .baselines import Attention, DepthwiseConv, Identity, Pooling, SepConv
+from .contrast import ContrastConv
 from .low_rank import LowRankGlobal
-from .multipatch import MultiPatchRBFKAN
+from .multipatch import MultiPatchRBFKAN, MultiPatchRBFKANPlus
 from .patch_kan import PatchKAN, PatchMLP
 
 __all__ = [
     "Attention",
     "AxisMixer",
+    "ContrastConv",
     "DepthwiseConv",
     "Identity",
     "LowRankGlobal",
     "MultiPatchRBFKAN",
+    "MultiPatchRBFKANPlus",
     "PatchKAN",
     "PatchMLP",
     "Pooling",

@@ -44,9 +44,9 @@ class DepthwiseConv(nn.Module):
 
     any_layout = True
 
-    def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7) -> None:
+    def __init__(self, dim: int, grid_size: tuple[int, int], kernel_size: int = 7, bias: bool = True) -> None:
         super().__init__()
-        self.conv = DepthwiseConv2d(dim, kernel_size)
+        self.conv = DepthwiseConv2d(dim, kernel_size, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x)

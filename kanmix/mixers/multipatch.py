@@ -1,8 +1,28 @@
-"""The mixer of ViK."""
+"""The mixers of ViK: the paper's, and ours."""
+
+import inspect
+from typing import Any
 
 from torch import Tensor, nn
 
 from ..registry import MIXERS, PartConfig, as_config, build_mixer
+from .layers import norm_factory
+
+
+def _build_part(
+    cfg: PartConfig | None, dim: int, grid_size: tuple[int, int], default_type: str, **defaults: Any
+) -> nn.Module:
+    """`defaults` go to a part of any type that takes them."""
+    if cfg is None:
+        return nn.Identity()
+    config = as_config(cfg, default_type)
+    factory = MIXERS.module_dict.get(config["type"], config["type"])
+    taken = inspect.signature(factory).parameters.keys() if callable(factory) else set()
+    return build_mixer({name: defaults[name] for name in defaults.keys() & taken} | config, dim, grid_size)
+
+
+def _take_any_layout(*parts: nn.Module) -> bool:
+    return all(isinstance(part, nn.Identity) or getattr(part, "any_layout", False) for part in parts)
 
 
 @MIXERS.register_module()
@@ -21,15 +41,38 @@ class MultiPatchRBFKAN(nn.Module):
         global_map: PartConfig | None = "LowRankGlobal",
     ) -> None:
         super().__init__()
-
-        def build(cfg: PartConfig | None, default_type: str) -> nn.Module:
-            return nn.Identity() if cfg is None else build_mixer(as_config(cfg, default_type), dim, grid_size)
-
-        self.patch = build(patch, "PatchKAN")
-        self.axis = build(axis, "AxisMixer")
-        self.global_map = build(global_map, "LowRankGlobal")
-        parts = [part for part in self.children() if not isinstance(part, nn.Identity)]
-        self.any_layout = all(getattr(part, "any_layout", False) for part in parts)
+        self.patch = _build_part(patch, dim, grid_size, "PatchKAN")
+        self.axis = _build_part(axis, dim, grid_size, "AxisMixer")
+        self.global_map = _build_part(global_map, dim, grid_size, "LowRankGlobal")
+        self.any_layout = _take_any_layout(self.patch, self.axis, self.global_map)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.global_map(self.axis(self.patch(x)))
+
+
+@MIXERS.register_module()
+class MultiPatchRBFKANPlus(nn.Module):
+    """Local contrast, a KAN on its 2×2 patches, a 5×5 depthwise convolution, then BatchNorm.
+
+    The first three are configs of any mixer, and `norm` is mmcv's config of a norm. None leaves one out.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        grid_size: tuple[int, int],
+        contrast: PartConfig | None = "ContrastConv",
+        patch: PartConfig | None = "PatchKAN",
+        gather: PartConfig | None = "DepthwiseConv",
+        norm: PartConfig | None = "BN",
+    ) -> None:
+        super().__init__()
+        self.contrast = _build_part(contrast, dim, grid_size, "ContrastConv")
+        self.patch = _build_part(patch, dim, grid_size, "PatchKAN", patch_size=2)
+        self.gather = _build_part(gather, dim, grid_size, "DepthwiseConv", kernel_size=5, bias=norm is None)
+        # The curves add a level to each channel, which would otherwise drown what they found.
+        self.norm = nn.Identity() if norm is None else norm_factory(as_config(norm, "BN"))(dim)
+        self.any_layout = _take_any_layout(self.contrast, self.patch, self.gather)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.gather(self.patch(self.contrast(x))))

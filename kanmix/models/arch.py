@@ -77,6 +77,10 @@ PRESETS = {
     "small": Arch(dims=(64, 128, 320, 512), depths=(2, 2, 6, 2)),
     "base": Arch(dims=(64, 128, 320, 512), depths=(4, 4, 12, 4)),
 }
+# That mixer is so light that PoolFormer's widths and depths give nearly PoolFormer's cost.
+PRESETS |= {
+    f"plus_{name}": dataclasses.replace(arch, mixer="MultiPatchRBFKANPlus") for name, arch in PRESETS.items()
+}
 
 
 def resolve_arch(arch: str | Mapping[str, Any]) -> Arch:

@@ -11,9 +11,10 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from ..errors import KanmixError, unknown
+from ..mixers.layers import norm_factory
 from ..registry import check_arguments
 from .arch import MixerConfig, resolve_arch
-from .trunk import build_trunk, norm_factory
+from .trunk import build_trunk
 
 
 def _take_stages(count: int, indices: int | Sequence[int] | None) -> tuple[list[int], int]:
@@ -150,6 +151,9 @@ default_cfgs = generate_default_cfgs(
         "vik_tiny.untrained": _pretrained_cfg(32, 4),
         "vik_small.untrained": _pretrained_cfg(224, 7),
         "vik_base.untrained": _pretrained_cfg(224, 7),
+        "vik_plus_tiny.untrained": _pretrained_cfg(32, 4),
+        "vik_plus_small.untrained": _pretrained_cfg(224, 7),
+        "vik_plus_base.untrained": _pretrained_cfg(224, 7),
     }
 )
 
@@ -189,3 +193,18 @@ def vik_small(pretrained: bool = False, **kwargs: Any) -> nn.Module:
 @register_model
 def vik_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
     return _create_vik("vik_base", pretrained, **{"arch": "base", **kwargs})
+
+
+@register_model
+def vik_plus_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_plus_tiny", pretrained, **{"arch": "plus_tiny", "img_size": 32, **kwargs})
+
+
+@register_model
+def vik_plus_small(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_plus_small", pretrained, **{"arch": "plus_small", **kwargs})
+
+
+@register_model
+def vik_plus_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+    return _create_vik("vik_plus_base", pretrained, **{"arch": "plus_base", **kwargs})

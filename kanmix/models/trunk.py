@@ -1,32 +1,14 @@
 """The stem and stages of ViK, which its OpenMMLab and timm faces share."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
-from mmcv.cnn import build_norm_layer
 from torch import nn
 
 from ..errors import KanmixError, check_int
 from ..registry import build_mixer
 from .arch import Arch, MixerConfig
 from .block import Block, Stage
-
-
-def norm_factory(norm_cfg: Mapping[str, Any] | None) -> Callable[[int], nn.Module]:
-    """Builds the norm of a (B, C, H, W) map. The default is GroupNorm with one group."""
-
-    def make_norm(dim: int) -> nn.Module:
-        if norm_cfg is None:
-            return nn.GroupNorm(1, dim)
-        norm = build_norm_layer(dict(norm_cfg), dim)[1]
-        if type(norm) is nn.LayerNorm:  # it would norm along the width wherever that equals `dim`
-            raise KanmixError(
-                "norm_cfg type 'LN' norms the last axis, not the channels. Use 'mmpretrain.LN2d'."
-            )
-        return norm
-
-    return make_norm
 
 
 def build_trunk(

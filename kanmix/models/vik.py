@@ -8,8 +8,9 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, unknown
+from ..mixers.layers import norm_factory
 from .arch import MixerConfig, resolve_arch
-from .trunk import build_trunk, norm_factory
+from .trunk import build_trunk
 from .weights import load_weights
 
 
@@ -21,7 +22,8 @@ class ViK(BaseModule):
     It takes images of any size, and returns a tuple with a normed map for each of `out_indices`.
 
     Args:
-        arch: 'tiny', 'small', 'base', or a dict of the fields of `kanmix.models.arch.Arch`.
+        arch: 'tiny', 'small' or 'base', the same after 'plus_' for our mixer, or a dict of the fields of
+            `kanmix.models.arch.Arch`.
         img_size: the size, or (height, width), that the global mappings are built for.
         mixer: one config, or one for each stage; a stage's entry may be a list, cycled over its
             blocks. None takes the preset's.

@@ -58,13 +58,14 @@ def load_weights(
 
 
 def preset_of(path: str | os.PathLike[str]) -> str:
-    """The preset of ViK whose widths and depths a checkpoint has."""
+    """The preset of ViK whose widths, depths and mixer a checkpoint has."""
     weights = _offered_weights(select_weights(read_checkpoint(path), ema=True), {}, None, str(path))
     widths = {name: len(value) for name, value in weights.items() if name.endswith(".layer_scale_1")}
     for preset, arch in PRESETS.items():
         blocks = [(stage, block) for stage, depth in enumerate(arch.depths) for block in range(depth)]
         if widths == {f"stages.{s}.blocks.{b}.layer_scale_1": arch.dims[s] for s, b in blocks}:
-            return preset
+            is_plus = any(".mixer.contrast." in name for name in weights)
+            return f"plus_{preset}" if is_plus else preset
     raise KanmixError(f"{path} is none of ViK's presets ({', '.join(PRESETS)}). Name its config too.")
 
 

@@ -28,13 +28,14 @@ def choose_config(folder: Path, init: str | None) -> Config:
         with open_image(path) as image:
             sides.append(min(image.size))
     side, on_gpu = statistics.median(sides), get_device() != "cpu"
-    arch = "small" if side >= 160 and on_gpu and len(paths) >= _IMAGES_FOR_SMALL else "tiny"
+    arch = "plus_small" if side >= 160 and on_gpu and len(paths) >= _IMAGES_FOR_SMALL else "plus_tiny"
     if init:
         arch = preset_of(init)
-    if arch != "tiny":
-        return load_config("vik-small_folder-224px", {"model.backbone.arch": arch})
+    family = "vik-plus" if arch.startswith("plus_") else "vik"
+    if not arch.endswith("tiny"):
+        return load_config(f"{family}-small_folder-224px", {"model.backbone.arch": arch})
     workers = {f"{split}_dataloader.num_workers": 4 for split in ("train", "val", "test") if on_gpu}
-    return load_config("vik-tiny_folder-32px" if side < 48 else "vik-tiny_folder-64px", workers)
+    return load_config(f"{family}-tiny_folder-{32 if side < 48 else 64}px", workers)
 
 
 def image_file_pipeline(cfg: Config, pipeline: Sequence[Mapping[str, Any]]) -> list[Any]:

@@ -87,6 +87,8 @@ def distill(
     with_output = _last_site_is_swapped(student)
     losses: list[float] = []
     with evaluating(student), evaluating(teacher), torch.enable_grad():
+        for norm in _fresh_batch_norms(adapters):
+            norm.training = True
         for images in itertools.islice(_endless(batches), steps):
             images = images.to(trained[0])
             with torch.no_grad():
@@ -107,6 +109,13 @@ def distill(
                 on_step(len(losses), losses[-1])
     optimizer.zero_grad()
     return losses
+
+
+def _fresh_batch_norms(adapters: Mapping[str, Adapter]) -> Iterator[nn.Module]:
+    """Those in the mixers. Without statistics, they would compute something else once fine-tuning starts."""
+    for adapter in adapters.values():
+        if any(parameter.requires_grad for parameter in adapter.mixer.parameters()):
+            yield from (m for m in adapter.mixer.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
 
 
 def _check_teacher(student: nn.Module, teacher: nn.Module, adapters: Mapping[str, Adapter]) -> None:

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 import kanmix
 from kanmix.models.checkpoint_file import checkpoint_classes, read_checkpoint
 from kanmix.openmmlab.config import load_config
+from kanmix.openmmlab.user_data import choose_config
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -241,3 +242,14 @@ def test_a_run_saved_in_format_1_still_opens(scratch, capsys):
     write_classes(scratch / "data", 4)
     assert run("train", "config.py", "--work-dir", ".", "--resume") == 0
     assert "resumed epoch: 1" in capsys.readouterr().out and (scratch / "epoch_2.pth").is_file()
+
+
+@pytest.mark.parametrize(
+    "start, arch",
+    [(None, "plus_tiny"), *((name, name) for name in ("tiny", "plus_tiny", "small", "plus_small"))],
+)
+def test_our_mixer_is_the_default_unless_a_checkpoint_has_the_papers(start, arch, colour_run, tmp_path):
+    checkpoint = start and str(tmp_path / "start.pth")
+    if start:
+        torch.save(kanmix.ViK(start).state_dict(), checkpoint)
+    assert choose_config(colour_run.data, checkpoint).model.backbone.arch == arch

@@ -17,7 +17,7 @@ SHIPPED = sorted(kanmix.mixers.__all__)
 @given(height=st.integers(1, 17), width=st.integers(1, 17))
 def test_any_size_keeps_its_shape_and_trains_every_parameter(name, height, width):
     torch.manual_seed(0)
-    mixer = kanmix.build_mixer(dict(type=name), dim=16, grid_size=(7, 9))
+    mixer = kanmix.build_mixer(dict(type=name), dim=16, grid_size=(7, 9)).eval()
     before = {key: value.clone() for key, value in mixer.state_dict().items()}
     x = torch.randn(2, 16, height, width, requires_grad=True)
     out = mixer(x)

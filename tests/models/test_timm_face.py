@@ -26,7 +26,8 @@ def x():
 
 
 def test_timm_lists_the_variants_and_none_as_pretrained():
-    assert timm.list_models("vik_*") == ["vik_base", "vik_small", "vik_tiny"]
+    sizes = ("base", "small", "tiny")
+    assert set(timm.list_models("vik_*")) == {f"vik_{kind}{size}" for kind in ("", "plus_") for size in sizes}
     assert timm.list_models("vik_*", pretrained=True) == []
 
 

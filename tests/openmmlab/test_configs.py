@@ -11,13 +11,14 @@ from mmengine.registry import PARAM_SCHEDULERS, DefaultScope
 from run_cases import write_image
 
 import kanmix
+from kanmix.analysis.cost import count_multiply_adds, count_parameters
 from kanmix.openmmlab.config import config_text, load_config, shipped_configs
 from kanmix.openmmlab.inference import build_model
 from kanmix.openmmlab.optim import set_epochs
 from kanmix.openmmlab.user_data import image_file_pipeline
 
 # The swapped, detection and segmentation configs take their steps in the tests of those parts.
-FOLDERS = ("vik", "ablation", "folder", "toolkit")
+FOLDERS = ("vik", "ablation", "folder", "toolkit", "proxy")
 CONFIGS = [name for name, path in shipped_configs().items() if path.parent.name in FOLDERS]
 
 
@@ -46,6 +47,21 @@ def test_every_config_takes_a_training_step(name, tmp_path):
     for key, parameter in model.named_parameters():
         is_exempt = any(part in key for part in (".basis.", "norm", "bias", "layer_scale"))
         assert decays[id(parameter)] == (0 if is_exempt else 0.05), key
+
+
+def test_the_proxy_configs_differ_only_in_their_mixer():
+    configs = [load_config(name).to_dict() for name in CONFIGS if name.startswith("proxy_")]
+    mixers = {repr(cfg["model"]["backbone"].pop("mixer")) for cfg in configs}
+    assert len(mixers) == len(configs) == 16 and all(cfg == configs[0] for cfg in configs)
+
+
+@pytest.mark.parametrize("name", ["proxy_dwconv", "proxy_plus_mlp"])
+def test_the_proxy_of_plus_costs_within_a_tenth_of(name):
+    ours, theirs = (
+        [count_parameters(model), count_multiply_adds(model.eval(), torch.zeros(1, 3, 32, 32))]
+        for model in (build_model(load_config(each)) for each in ("proxy_plus", name))
+    )
+    assert ours == pytest.approx(theirs, rel=0.1)
 
 
 def test_get_model_finds_ours():

@@ -10,11 +10,11 @@ import kanmix
 from kanmix.swap.soap import Soap
 
 
-def pair(name, where=None):
+def pair(name, where=None, mixer=MIXER):
     teacher = HOSTS[name].build()
     teacher.eval()
     student = copy.deepcopy(teacher)
-    kanmix.swap_mixers(student, MIXER, WIDE, where, HOSTS[name].projections, output_scale=0.3)
+    kanmix.swap_mixers(student, mixer, WIDE, where, HOSTS[name].projections, output_scale=0.3)
     kanmix.start_as_average(student)
     return student, teacher
 
@@ -31,6 +31,15 @@ def test_the_student_comes_closer_on_unseen_images(name):
     losses = kanmix.distill(student, teacher, [(images(seed=seed), "labels") for seed in range(20)], steps=40)
     assert len(losses) == 40 and losses[-1] < losses[0]
     assert error() < 0.7 * before
+
+
+def test_a_mixer_with_batch_norm_gives_the_same_when_fine_tuning_starts():
+    student, teacher = pair("timm-vit", mixer="MultiPatchRBFKANPlus")
+    batches = [torch.cat([images(seed=8 * batch + seed) for seed in range(8)]) for batch in range(5)]
+    losses = kanmix.distill(student, teacher, batches, steps=60)
+    assert losses[-1] < 0.7 * losses[0] and not any(module.training for module in student.modules())
+    distilled, tuning = student(batches[0]), student.train()(batches[0])
+    assert (distilled - tuning).norm() < 0.05 * distilled.norm()
 
 
 @pytest.mark.parametrize(("blocks", "output_weight"), [([0], 0), ([0, 1], 0.03)])

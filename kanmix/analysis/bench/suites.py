@@ -16,7 +16,7 @@ from .measure import Subject
 
 Group = tuple[str, list[Subject]]
 PEER_MODELS = ("vik_small", "poolformer_s12", "convformer_s18", "pvt_v2_b1", "deit_small_patch16_224")
-PEER_MIXERS = ("MultiPatchRBFKAN", "Pooling", "DepthwiseConv", "SepConv", "Attention")
+PEER_MIXERS = ("MultiPatchRBFKAN", "MultiPatchRBFKANPlus", "Pooling", "DepthwiseConv", "SepConv", "Attention")
 
 
 @dataclass(frozen=True)
