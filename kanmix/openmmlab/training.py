@@ -4,6 +4,7 @@ import copy
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from mmengine.runner import Runner
 
 from ..errors import KanmixError, listing, unknown
 from ..models.checkpoint_file import checkpoint_classes, read_checkpoint
+from ..models.weights import preset_of
 from . import dense, user_data, work_dir
 from .build_errors import explain_build_errors
 from .config import apply_options, is_dense, load_config
@@ -90,7 +92,7 @@ def training_config(options: TrainOptions) -> Config:
     if options.config is not None:
         cfg = load_config(options.config)
     elif options.data is not None:
-        cfg = user_data.choose_config(options.data, options.init)
+        cfg = user_data.choose_config(options.data, _preset_to_continue(options, options.data))
     else:
         cfg = load_config("digits")
     if options.data is not None:
@@ -113,6 +115,18 @@ def training_config(options: TrainOptions) -> Config:
         if options.no_persistent_workers:
             loader.persistent_workers = False
     return cfg
+
+
+def _preset_to_continue(options: TrainOptions, data: Path) -> str | None:
+    """The preset of the weights that the run starts from, if it starts from any."""
+    source = options.resume or (options.cfg_options or {}).get("load_from")
+    if source == "auto":
+        folder = options.work_dir or work_dir.default_work_dir(data.resolve().name, resume=True)
+        source = work_dir.latest_checkpoint(Path(folder).expanduser())
+    if source:
+        with suppress(KanmixError):  # --cfg-options may describe a model that is no preset
+            return preset_of(source)
+    return preset_of(options.init) if options.init else None
 
 
 def _choose_folder(cfg: Config, name: str, resume: str | None) -> None:

@@ -12,15 +12,14 @@ from ..data.folders import LabelledFolder
 from ..data.images import open_image
 from ..errors import KanmixError, check_size
 from ..models.checkpoint_file import checkpoint_classes, checkpoint_meta
-from ..models.weights import preset_of
 from .config import load_config
 
 _SAMPLED_IMAGES = 64
 _IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more
 
 
-def choose_config(folder: Path, init: str | None) -> Config:
-    """A shipped config that suits the images, the machine, and the checkpoint to start from."""
+def choose_config(folder: Path, preset: str | None) -> Config:
+    """A shipped config for the preset, or without one for what suits the images and the machine."""
     data = LabelledFolder(folder)
     paths = [path for paths in data.split("train", data.classes()).images.values() for path in paths]
     sides = []
@@ -29,8 +28,7 @@ def choose_config(folder: Path, init: str | None) -> Config:
             sides.append(min(image.size))
     side, on_gpu = statistics.median(sides), get_device() != "cpu"
     arch = "plus_small" if side >= 160 and on_gpu and len(paths) >= _IMAGES_FOR_SMALL else "plus_tiny"
-    if init:
-        arch = preset_of(init)
+    arch = preset or arch
     family = "vik-plus" if arch.startswith("plus_") else "vik"
     if not arch.endswith("tiny"):
         return load_config(f"{family}-small_folder-224px", {"model.backbone.arch": arch})

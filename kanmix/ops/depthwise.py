@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from .dispatch import needs_plain_operations, suits_block_kernels
 
@@ -42,8 +43,6 @@ class _Depthwise(torch.autograd.Function):
         if suits_block_kernels(grad) and suits_block_kernels(x) and not torch.is_grad_enabled():
             d_weight, d_bias = parameter_gradients(x, grad, size)
         else:  # these have derivatives of their own
-            d_weight = torch.nn.grad.conv2d_weight(
-                x, weight.shape, grad, padding=size // 2, groups=len(weight)
-            )
+            d_weight = conv2d_weight(x, weight.shape, grad, padding=size // 2, groups=len(weight))
             d_bias = grad.sum((0, 2, 3))
         return depthwise(grad, weight.flip(2, 3), None), d_weight, d_bias if ctx.needs_input_grad[2] else None

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import kanmix
 from kanmix.models.checkpoint_file import checkpoint_classes, read_checkpoint
 from kanmix.openmmlab.config import load_config
-from kanmix.openmmlab.user_data import choose_config
+from kanmix.openmmlab.training import TrainOptions, training_config
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -252,4 +252,17 @@ def test_our_mixer_is_the_default_unless_a_checkpoint_has_the_papers(start, arch
     checkpoint = start and str(tmp_path / "start.pth")
     if start:
         torch.save(kanmix.ViK(start).state_dict(), checkpoint)
-    assert choose_config(colour_run.data, checkpoint).model.backbone.arch == arch
+    for given in (
+        dict(init=checkpoint),
+        dict(resume=checkpoint),
+        dict(cfg_options=dict(load_from=checkpoint)),
+    ):
+        assert training_config(TrainOptions(data=colour_run.data, **given)).model.backbone.arch == arch
+
+
+def test_a_bare_resume_keeps_the_runs_mixer(colour_run):
+    options = ["--data", colour_run.data, "--epochs", 2]
+    assert run("train", "vik-tiny_folder-32px", *options, "--work-dir", "work_dirs/data") == 0
+    shutil.move("work_dirs/data/epoch_2.pth", "unbroken.pth")
+    assert run("train", *options, "--resume") == 0
+    assert same_weights("work_dirs/data/epoch_2.pth", "unbroken.pth")

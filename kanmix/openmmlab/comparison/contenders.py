@@ -39,6 +39,10 @@ def load_contenders(configs: Sequence[str], **shared: Any) -> dict[str, Config]:
             raise KanmixError(
                 f"compare takes classifiers with training and validation data, and {name} is none."
             )
+        if not cfg.get("train_cfg") or "optim_wrapper.optimizer.lr" not in settings(cfg):
+            raise KanmixError(
+                f"compare needs train_cfg and optim_wrapper.optimizer.lr, and {name} lacks one."
+            )
         _measure_only_the_end(cfg)
         contenders[name] = cfg
     _check_equal_terms(contenders)
