@@ -5,5 +5,5 @@ model = dict(
     backbone=dict(arch=dict(_delete_=True, preset="tiny", dims=(32, 64), depths=(2, 2))),
     head=dict(in_channels=64),
 )
-optim_wrapper = dict(optimizer=dict(lr=8e-3), clip_grad=dict(max_norm=1.0))
+optim_wrapper = dict(optimizer=dict(lr=1.6e-2), clip_grad=dict(max_norm=1.0))
 train_cfg = dict(max_epochs=8)
