@@ -45,7 +45,7 @@ def test_every_config_takes_a_training_step(name, tmp_path):
         id(p): group["weight_decay"] for group in wrapper.optimizer.param_groups for p in group["params"]
     }
     for key, parameter in model.named_parameters():
-        is_exempt = any(part in key for part in (".basis.", "norm", "bias", "layer_scale"))
+        is_exempt = any(part in key for part in (".basis.", "norm", "bias", "layer_scale", "act.scale"))
         assert decays[id(parameter)] == (0 if is_exempt else 0.05), key
 
 
