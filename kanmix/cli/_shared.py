@@ -51,6 +51,10 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_options(options_class: Any, args: argparse.Namespace) -> Any:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    return as_options(options_class, args)
+
+
+def as_options(options_class: Any, args: argparse.Namespace) -> Any:
     return options_class(
         **{field.name: getattr(args, field.name) for field in dataclasses.fields(options_class)}
     )

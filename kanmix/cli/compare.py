@@ -1,11 +1,10 @@
 """Train several configs on equal terms, and tabulate accuracy against cost."""
 
 import argparse
-import dataclasses
 from pathlib import Path
 
 from ..openmmlab.comparison.run import CompareOptions, compare
-from ._shared import CONFIG_HELP, add_cfg_options
+from ._shared import CONFIG_HELP, add_cfg_options, as_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +35,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    compare(
-        CompareOptions(
-            **{field.name: getattr(args, field.name) for field in dataclasses.fields(CompareOptions)}
-        )
-    )
+    compare(as_options(CompareOptions, args))

@@ -48,11 +48,14 @@ def compare(options: CompareOptions) -> list[Row]:
     default = f"compare_{options.data.resolve().name}" if options.data else "compare"
     root = (options.work_dir or Path("work_dirs", default)).expanduser()
     rates, rows = sorted(set(options.lr)), []
+    first = next(iter(contenders.values()))  # on equal terms, all of them read the same images
     try:
+        tuning_data = data_fingerprint(held_out(first)) if len(rates) > 1 else None
+        data = data_fingerprint(first)
         for name, cfg in contenders.items():
-            tuning = _trials(name, held_out(cfg), rates, 1, root) if len(rates) > 1 else []
+            tuning = _trials(name, held_out(cfg), rates, 1, tuning_data, root) if tuning_data else []
             chosen = [max(tuning, key=_score).lr] if tuning else rates or [cfg.optim_wrapper.optimizer.lr]
-            rows.append(Row(name, _trials(name, cfg, chosen, options.seeds, root), tuning))
+            rows.append(Row(name, _trials(name, cfg, chosen, options.seeds, data, root), tuning))
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Run the same command again to go on from the last checkpoint.") from None
     write_results(rows, root / ("held_out" if options.held_out else "comparison"), options.held_out)
@@ -63,8 +66,8 @@ def _score(trial: Trial) -> float:
     return -1 if trial.top1 is None else trial.top1
 
 
-def _trials(name: str, cfg: Config, rates: Sequence[float], seeds: int, root: Path) -> list[Trial]:
-    cfg, data, trials = copy.deepcopy(cfg), data_fingerprint(cfg), []
+def _trials(name: str, cfg: Config, rates: Sequence[float], seeds: int, data: str, root: Path) -> list[Trial]:
+    cfg, trials = copy.deepcopy(cfg), []
     for rate in rates:
         cfg.optim_wrapper.optimizer.lr = rate
         trials += [run_trial(name, cfg, seed, data, root / "runs") for seed in range(seeds)]

@@ -88,7 +88,6 @@ def _train(cfg: Config) -> dict[str, Any]:
             top1 = None
     model: Any = runner.model.eval()
     image = model.data_preprocessor(default_collate([runner.val_dataloader.dataset[0]]))["inputs"]
-    threads = f"CPU, {torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
     with torch.compiler.set_stance("force_eager"):
         multiply_adds = count_multiply_adds(model, image)
     return dict(
@@ -96,9 +95,12 @@ def _train(cfg: Config) -> dict[str, Any]:
         seconds=runner.message_hub.get_info(_SECONDS, 0.0),
         parameters=count_parameters(model),
         multiply_adds=multiply_adds,
-        device=torch.cuda.get_device_name()
-        if image.is_cuda
-        else threads
-        if image.is_cpu
-        else str(image.device),
+        device=_describe(image.device),
     )
+
+
+def _describe(device: torch.device) -> str:
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return f"CPU, {threads} thread{'s' * (threads > 1)}"
+    return torch.cuda.get_device_name() if device.type == "cuda" else str(device)
