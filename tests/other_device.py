@@ -70,6 +70,8 @@ class OtherDevice(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name == "to":
             return _moved(*args, **kwargs)
+        if name.partition(".")[0] == "type_as":
+            return _moved(*args)
         if name == "cpu":
             return _moved(args[0], "cpu")
         if name == "__deepcopy__":  # its memo holds other tensors

@@ -36,15 +36,18 @@ def read(path: Path, device: torch.device) -> tuple[Callable[[Tensor], Sequence[
 
 
 def _free_of_the_cpu(program: ExportedProgram) -> None:
-    """Tracing writes the CPU into the graph. What is made there now goes to wherever the images are."""
+    """Tracing writes the CPU into the graph. What is made or kept there now goes to wherever the images are."""
     graph, aten = program.graph, torch.ops.aten
     (images,) = graph.find_nodes(op="placeholder", target=program.graph_signature.user_inputs[0])
+    constants = program.graph_signature.inputs_to_lifted_tensor_constants  # `Module.to` leaves them behind
     for node in list(graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:
             graph.erase_node(node)
-        elif any(isinstance(value, torch.device) for value in (*node.args, *node.kwargs.values())):
+        elif node.name in constants or any(
+            isinstance(value, torch.device) for value in (*node.args, *node.kwargs.values())
+        ):
             value, users = node.meta["val"], list(node.users)
-            with graph.inserting_before(node.next):
+            with graph.inserting_before(min(users, default=graph.output_node())):
                 like = graph.call_function(aten.new_empty.default, (images, [0]), dict(dtype=value.dtype))
                 moved = graph.call_function(aten.type_as.default, (node, like))
             like.meta, moved.meta = {**node.meta, "val": value.new_empty(0)}, dict(node.meta)

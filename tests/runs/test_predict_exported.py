@@ -11,10 +11,12 @@ import pytest
 import torch
 from dense_data import scenes
 from mmengine.config import Config
+from other_device import DEVICE
 from PIL import Image
 from run_cases import run
 from torch import nn
 
+from kanmix.exporting import program_file
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.openmmlab.export import export_model
 from kanmix.runs.predict_exported import ExportedFile
@@ -216,3 +218,16 @@ def test_a_file_quantised_to_int8_predicts_as_the_run_does(flags, colour_run, ca
     assert "QuantizeLinear" in {node.op_type for node in onnx.load("int8.onnx").graph.node}
     expected = scores(records(capsys, colour_run.work))
     np.testing.assert_allclose(scores(records(capsys, "int8.onnx")), expected, atol=0.03)
+
+
+def test_a_programs_constants_follow_the_images(pretend_device):
+    class Shifted(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x) + self.levels
+
+    model = Shifted(3, 2, 1)
+    model.levels = torch.tensor([1.0, 2]).view(2, 1, 1)  # neither a parameter nor a buffer
+    export_model(model, "m.pt2", 8)
+    x = torch.randn(1, 3, 8, 8)
+    (found,) = program_file.read(Path("m.pt2"), DEVICE)[0](x)
+    torch.testing.assert_close(found.cpu(), model(x))
