@@ -14,6 +14,7 @@ if not torch.cuda.is_available():
 # The tensors are small, and threads that wait for each other are slow on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+torch.backends.cudnn.allow_tf32 = False  # so that a GPU's float32 can be compared with a CPU's
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

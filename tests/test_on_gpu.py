@@ -6,7 +6,6 @@ import pytest
 import timm
 import torch
 from kan_cases import HAS_GPU
-from reference_cases import relative_error
 
 import kanmix
 
@@ -14,11 +13,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_GPU, reason="needs a 
 
 COMBINATORS = {"Chain", "Gate", "Projected", "Split", "Sum"}
 MIXERS = [name for name in kanmix.list_mixers() if name not in COMBINATORS]
-
-
-@pytest.fixture(autouse=True)
-def whole_float32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 def output_and_gradients(module, x, autocast=None):
@@ -37,17 +31,17 @@ def assert_matches_the_cpu(module, x, autocast, tolerance):
     expected = output_and_gradients(plain, x.double())
     found = output_and_gradients(module.cuda(), x.cuda(), autocast)
     for actual, wanted in zip(found, expected, strict=True):
-        assert relative_error(actual, wanted.detach()) < tolerance
+        assert (actual.cpu() - wanted).norm() <= tolerance * wanted.norm()
 
 
-@pytest.mark.parametrize("autocast, tolerance", [(None, 1e-4), (torch.bfloat16, 1e-1)])
+@pytest.mark.parametrize("autocast, tolerance", [(None, 1e-4), (torch.bfloat16, 5e-2)])
 @pytest.mark.parametrize("name", MIXERS)
 def test_every_mixer(name, autocast, tolerance):
     x = torch.randn(4, 64, 13, 18).to(memory_format=torch.channels_last)
     assert_matches_the_cpu(kanmix.build_mixer(name, 64, 14), x, autocast, tolerance)
 
 
-@pytest.mark.parametrize("autocast, tolerance", [(None, 1e-4), (torch.bfloat16, 1e-1), (torch.float16, 2e-2)])
+@pytest.mark.parametrize("autocast, tolerance", [(None, 1e-4), (torch.bfloat16, 5e-2), (torch.float16, 1e-2)])
 @pytest.mark.parametrize("name", ["vik_small", "vik_plus_small"])
 def test_models(name, autocast, tolerance):
     assert_matches_the_cpu(

@@ -18,6 +18,7 @@ from ..mixers.layers import Fusable, norm_factory
 from ..models.arch import PRESETS
 from ..models.block import Block
 from ..ops.add_scaled import add_scaled, branch_scale
+from ..ops.group_norm import GroupNorm, group_norm, in_format_of
 from ..registry import BASES, PartConfig, build_basis, build_mixer
 from ..runs.trained import Trained, TrainedOptions
 from .measure import Subject
@@ -144,8 +145,17 @@ class _Residual(Fusable):
         return add_scaled(x, x, branch_scale(self.scale))
 
 
+class _Norm(Fusable, nn.GroupNorm):
+    def formula(self, x: Tensor) -> Tensor:
+        return in_format_of(x, nn.GroupNorm.forward(self, x))
+
+    def fused_forward(self, x: Tensor) -> Tensor:
+        return group_norm(x, GroupNorm(1, self.weight, self.bias, self.eps))
+
+
 BLOCK_OPS: dict[str, Callable[[tuple[int, int, int, int]], nn.Module]] = {
     "mlp": lambda shape: Block(shape[1], nn.Identity(), norm_factory(None), 4, 1, 0),  # a block with no mixer
+    "norm": lambda shape: _Norm(1, shape[1]),
     "residual": lambda shape: _Residual(shape[1]),
     "contrast": partial(_mixer, "ContrastConv"),
     "depthwise": partial(_mixer, dict(type="DepthwiseConv", kernel_size=5)),

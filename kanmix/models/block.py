@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..mixers.layers import Fusable
-from ..ops.add_mlp import GroupNorm, add_mlp
+from ..ops.add_mlp import add_mlp
 from ..ops.add_scaled import add_scaled, branch_scale
-from ..ops.dispatch import is_channels_last, is_same_size_convolution, may_fuse, needs_plain_operations
+from ..ops.dispatch import is_same_size_convolution, may_fuse, needs_plain_operations
+from ..ops.group_norm import GroupNorm, group_norm, in_format_of
 from ..registry import takes_channels_last
 
 
@@ -65,24 +66,26 @@ class Block(Fusable):
     def fused_forward(self, x: Tensor) -> Tensor:
         if not may_fuse((self.drop_path, DropPath)):
             return self.formula(x)
-        normed = self.norm1(x)
-        if is_channels_last(x):  # CUDA's GroupNorm gives a contiguous map
-            normed = normed.contiguous(memory_format=torch.channels_last)
+        first, second = _group_norm_of(self.norm1), _group_norm_of(self.norm2)
+        normed = group_norm(x, first) if first else in_format_of(x, self.norm1(x))
         x = add_scaled(x, self.mixer(normed), branch_scale(self.layer_scale_1, self._keep(x)))
         mlp: Any = self.mlp
-        norm: Any = self.norm2
         scale = self.layer_scale_2
         if not _is_as_built(mlp, len(scale)):
-            return add_scaled(x, mlp(norm(x)), branch_scale(scale, self._keep(x)))
-        known = may_fuse((norm, nn.GroupNorm))
-        arguments = GroupNorm(norm.num_groups, norm.weight, norm.bias, norm.eps) if known else None
+            return add_scaled(x, mlp(self.norm2(x)), branch_scale(scale, self._keep(x)))
+        normed = group_norm(x, second, for_product=True) if second else self.norm2(x)
         fc1, fc2 = ((conv.weight, conv.bias) for conv in (mlp.fc1, mlp.fc2))
-        return add_mlp(x, norm(x), fc1, fc2, scale, self._keep(x), arguments)
+        return add_mlp(x, normed, fc1, fc2, scale, self._keep(x), second)
 
     def _keep(self, x: Tensor) -> Tensor | None:
         """Drop path's factor for each image, unless it drops nothing."""
         drops = self.drop_path.training and self.drop_path.drop_prob
         return self.drop_path(self.layer_scale_1.new_ones(x.shape[0], 1, 1, 1)) if drops else None
+
+
+def _group_norm_of(norm: Any) -> GroupNorm | None:
+    known = may_fuse((norm, nn.GroupNorm))
+    return GroupNorm(norm.num_groups, norm.weight, norm.bias, norm.eps) if known else None
 
 
 def _is_as_built(mlp: Mlp, dim: int) -> bool:

@@ -7,7 +7,7 @@ layer before and after GELU. On every device GELU is recomputed. The CPU kernels
 import math
 import sys
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -22,34 +22,31 @@ from .dispatch import (
     plain_gradients,
     product_dtype,
     suit_cpu_kernels,
+    without_autocast,
 )
+from .group_norm import GroupNorm
 
 #: Up to this width, a CPU computes the hidden layer again about as fast as it would store and fetch it.
 RECOMPUTED_WIDTH = 64
 
 
-class GroupNorm(NamedTuple):
-    """The arguments of `F.group_norm` after the map."""
-
-    groups: int
-    weight: Tensor
-    bias: Tensor
-    eps: float
+def plain_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    # As linear layers: a GPU's convolution would add each bias in a pass of its own.
+    return _narrow(F.linear(normed.permute(0, 2, 3, 1), w1.flatten(1), b1), w2, b2)
 
 
 def _narrow(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(F.gelu(hidden), weight.flatten(1), bias).permute(0, 3, 1, 2)
 
 
-def plain_mlp(
-    normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, recompute: bool = False
-) -> Tensor:
-    # As linear layers: a GPU's convolution would add each bias in a pass of its own.
+def _lean_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    """`plain_mlp`, keeping the hidden layer only as it is before GELU."""
+    if not torch.is_grad_enabled():
+        return plain_mlp(normed, w1, b1, w2, b2)
+    if not torch.compiler.is_compiling():
+        return _Mlp.apply(normed, w1, b1, w2, b2)
     hidden = F.linear(normed.permute(0, 2, 3, 1), w1.flatten(1), b1)
-    if recompute:
-        w2, b2 = w2.to(hidden.dtype), b2.to(hidden.dtype)  # once, and not again as it recomputes
-        return checkpoint(_narrow, hidden, w2, b2, use_reentrant=False, preserve_rng_state=False)
-    return _narrow(hidden, w2, b2)
+    return checkpoint(_narrow, hidden, w2, b2, use_reentrant=False, preserve_rng_state=False)
 
 
 def add_mlp(
@@ -81,9 +78,9 @@ def add_mlp(
     ):
         out = _AddMlp.apply(x, normed, *fc1, *fc2, scale, keep, norm, torch.is_grad_enabled())
         return out if is_channels_last(x) else out.contiguous()
-    # CUDA's GroupNorm gives a contiguous float32 map. This one copy both casts and transposes it.
+    # CUDA's own GroupNorm gives a contiguous float32 map. This one copy both casts and transposes it.
     normed = normed.to(product_dtype(normed), memory_format=torch.channels_last)
-    return add_scaled(x, plain_mlp(normed, *fc1, *fc2, torch.is_grad_enabled()), branch_scale(scale, keep))
+    return add_scaled(x, _lean_mlp(normed, *fc1, *fc2), branch_scale(scale, keep))
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -91,11 +88,39 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _map(rows: Tensor, like: Tensor) -> Tensor:
-    return rows.view(like.shape[0], *like.shape[2:], -1).permute(0, 3, 1, 2)
+    return rows.view(like.shape[0], *like.shape[2:], rows.shape[1]).permute(0, 3, 1, 2)
 
 
 def _flat(w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> list[Tensor]:
     return [tensor.contiguous() for tensor in (w1.flatten(1), b1, w2.flatten(1), b2)]
+
+
+class _Mlp(torch.autograd.Function):
+    """In PyTorch's own operations. `checkpoint` does the same, in Python that takes longer than a GPU's work."""
+
+    @staticmethod
+    def forward(ctx: Any, normed: Tensor, *layers: Tensor) -> Tensor:
+        w1, b1, w2, b2 = _flat(*(tensor.to(product_dtype(tensor)) for tensor in layers))
+        hidden = torch.addmm(b1, _rows(normed), w1.t())
+        ctx.save_for_backward(normed, *layers, hidden, w1, w2)
+        return _map(torch.addmm(b2, F.gelu(hidden), w2.t()), normed)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        normed, *layers, hidden, w1, w2 = ctx.saved_tensors
+        if needs_plain_gradients(grad):
+            return plain_gradients(
+                lambda *inputs: plain_mlp(*(each.to(grad.dtype) for each in inputs)), (normed, *layers), grad
+            )
+        with without_autocast():  # the dtypes are those of the forward pass
+            grad, trains = _rows(grad), any(ctx.needs_input_grad[1:])
+            d_w2 = (grad.t() @ F.gelu(hidden)).view_as(layers[2]) if trains else None
+            d_hidden = torch.ops.aten.gelu_backward(grad @ w2, hidden)
+            d_normed = _map(d_hidden @ w1, normed)
+            if not trains:
+                return d_normed, None, None, None, None
+            d_w1 = (d_hidden.t() @ _rows(normed)).view_as(layers[0])
+            return d_normed, d_w1, d_hidden.sum(0), d_w2, grad.sum(0)
 
 
 class _AddMlp(torch.autograd.Function):

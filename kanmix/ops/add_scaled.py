@@ -5,7 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import cpu_kernels, is_channels_last, needs_plain_gradients, suit_cpu_kernels
+from .dispatch import (
+    cpu_kernels,
+    gpu_kernels,
+    is_channels_last,
+    needs_plain_gradients,
+    suit_cpu_kernels,
+    suit_gpu_kernels,
+)
 
 
 def branch_scale(layer_scale: Tensor, keep: Tensor | None = None) -> Tensor:
@@ -21,30 +28,41 @@ def add_scaled(x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
         x, branch: (B, C, H, W).
         scale: (1 or B, C, 1, 1).
     """
-    if torch.compiler.is_compiling() or not torch.is_grad_enabled() or branch.shape != x.shape:
+    if torch.compiler.is_compiling() or branch.shape != x.shape:
         return torch.addcmul(x, scale, branch)
-    return _AddScaled.apply(x, branch, scale)
+    fits = scale.shape[1:] == (x.shape[1], 1, 1) and scale.shape[0] in (1, x.shape[0])
+    on_gpu = fits and suit_gpu_kernels((x, branch), scale)
+    if torch.is_grad_enabled():
+        return _AddScaled.apply(x, branch, scale, on_gpu)
+    return _add(x, branch, scale, on_gpu)
+
+
+def _add(x: Tensor, branch: Tensor, scale: Tensor, on_gpu: bool) -> Tensor:
+    return gpu_kernels("add_scaled").forward(x, branch, scale) if on_gpu else torch.addcmul(x, scale, branch)
 
 
 class _AddScaled(torch.autograd.Function):
     """The backward pass of `addcmul` takes four passes over the map, and a fifth under autocast."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, branch: Tensor, scale: Tensor, on_gpu: bool) -> Tensor:
         ctx.save_for_backward(branch, scale)
-        return torch.addcmul(x, scale, branch)
+        ctx.on_gpu = on_gpu
+        return _add(x, branch, scale, on_gpu)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         branch, scale = ctx.saved_tensors
         if needs_plain_gradients(grad):
             d_branch = grad * scale
+        elif ctx.on_gpu:
+            return grad, *gpu_kernels("add_scaled").backward(grad, branch, scale), None
         elif (
             suit_cpu_kernels(grad.shape[1], grad, branch, scale)
             and is_channels_last(branch)
             and scale.shape[1] > 1
         ):
-            return grad, *cpu_kernels("add_scaled").backward(grad, branch, scale)
+            return grad, *cpu_kernels("add_scaled").backward(grad, branch, scale), None
         else:
             d_branch = torch.mul(grad, scale, out=torch.empty_like(branch))
-        return grad, d_branch, (grad * branch).sum_to_size(scale.shape)
+        return grad, d_branch, (grad * branch).sum_to_size(scale.shape), None

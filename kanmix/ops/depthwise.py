@@ -7,7 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .dispatch import cpu_kernels, is_channels_last, needs_plain_gradients, plain_gradients, suit_cpu_kernels
+from .dispatch import (
+    cpu_kernels,
+    gpu_kernels,
+    is_channels_last,
+    needs_plain_gradients,
+    plain_gradients,
+    suit_cpu_kernels,
+)
 
 
 def plain_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -29,10 +36,12 @@ def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return plain_depthwise(x, weight, bias)
     last = weight.new_zeros(channels) if bias is None else bias
     taps = torch.cat([weight.flatten(1).t(), last[None]])
-    return TapConvolution.apply(x, taps[None], (tuple(weight.shape[2:]),))
+    return TapConvolution.apply(x, taps[None], (tuple(weight.shape[2:]),), False)
 
 
 def _plain_taps(x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...]) -> Tensor:
+    dtype = torch.promote_types(x.dtype, taps.dtype)
+    x, taps = x.to(dtype), taps.to(dtype)
     *filters, bias = taps.transpose(1, 2).flatten(0, 1).split([h * w for h, w in boxes] + [1], dim=1)
     maps = x.reshape(-1, len(bias), *x.shape[2:])  # images with taps of their own count as more channels
     parts = [
@@ -42,23 +51,25 @@ def _plain_taps(x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...]) -> 
 
 
 class TapConvolution(torch.autograd.Function):
-    """The CPU kernel, for autograd. `cpu/depthwise.py` describes `taps` and `boxes`."""
+    """The kernels, for autograd. `cpu/depthwise.py` describes `taps` and `boxes`."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...]) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...], on_gpu: bool
+    ) -> Tensor:
         ctx.save_for_backward(x, taps)
-        ctx.boxes = boxes
-        return cpu_kernels("depthwise").convolution(x, taps, boxes)
+        ctx.boxes, ctx.kernels = boxes, (gpu_kernels if on_gpu else cpu_kernels)("depthwise")
+        return ctx.kernels.convolution(x, taps, boxes)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, taps = ctx.saved_tensors
         if needs_plain_gradients(grad):
-            return *plain_gradients(partial(_plain_taps, boxes=ctx.boxes), (x, taps), grad), None
-        kernels, d_x, d_taps = cpu_kernels("depthwise"), None, None
+            return *plain_gradients(partial(_plain_taps, boxes=ctx.boxes), (x, taps), grad), None, None
+        kernels, d_x, d_taps = ctx.kernels, None, None
         if ctx.needs_input_grad[0]:
             mirrored = F.pad(taps[:, :-1].flip(1), (0, 0, 0, 1))
             d_x = kernels.convolution(grad, mirrored, ctx.boxes[::-1])
         if ctx.needs_input_grad[1]:
             d_taps = kernels.tap_gradient(x, grad, taps, ctx.boxes)
-        return d_x, d_taps, None
+        return d_x, d_taps, None, None

@@ -6,10 +6,17 @@ PyTorch has no public way to ask most of it, so its private names are gathered h
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 
 import torch
 from torch import Tensor, nn
+
+from .triton import triton_obstacle
+
+KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+#: The channels that the programs of one image can cover: see `triton/maps.py`.
+_WIDEST_ON_GPU = 512 * 64
 
 
 def is_exporting() -> bool:
@@ -79,11 +86,36 @@ def suit_cpu_kernels(channels: int, *tensors: Tensor) -> bool:
     return channels % 16 == 0 and not torch.is_autocast_enabled("cpu")
 
 
+def _is_on_gpu(x: Tensor) -> bool:
+    return x.is_cuda
+
+
+def suit_gpu_kernels(maps: Sequence[Tensor], *others: Tensor) -> bool:
+    """Whether the block's Triton kernels take these: channels-last maps of one shape, all on one GPU."""
+    x = maps[0]
+    if not _is_on_gpu(x) or torch.compiler.is_compiling() or needs_plain_operations():
+        return False
+    device, tensors = x.device, (*maps, *others)
+    return (
+        are_ordinary(*tensors)
+        and all(tensor.dtype in KERNEL_DTYPES and tensor.device == device for tensor in tensors)
+        and all(each.shape == x.shape and is_channels_last(each) for each in maps)
+        and 0 < x.numel() < 2**31 * x.shape[0]
+        and x.shape[1] <= _WIDEST_ON_GPU
+        and triton_obstacle(device) is None
+    )
+
+
 def product_dtype(x: Tensor) -> torch.dtype:
     """What autocast would cast x to for a product. Casting first saves a copy for each further use."""
     device = x.device.type
     casts = x.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if casts else x.dtype
+
+
+def without_autocast() -> AbstractContextManager[None]:
+    """On every device, also those that `torch.autocast` refuses."""
+    return torch._C._DisableAutocast()
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -93,6 +125,11 @@ def is_channels_last(x: Tensor) -> bool:
 @functools.cache
 def cpu_kernels(name: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.cpu.{name}")  # on first use: it loads LLVM
+
+
+@functools.cache
+def gpu_kernels(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.triton.{name}")  # on first use: it loads Triton
 
 
 def needs_plain_gradients(grad: Tensor) -> bool:

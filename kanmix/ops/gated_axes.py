@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .depthwise import TapConvolution, plain_depthwise
-from .dispatch import is_channels_last, product_dtype, suit_cpu_kernels
+from .dispatch import is_channels_last, product_dtype, suit_cpu_kernels, suit_gpu_kernels
+
+#: Past this many taps on an axis, a GPU's registers cannot hold their sums.
+_LONGEST_ON_GPU = 7
 
 
 def plain_gated_axes(
@@ -31,7 +34,9 @@ def gated_axes(
         across: a (C, 1, 1, k) weight and a (C,) bias.
     """
     compiling, size = torch.compiler.is_compiling(), down[0].shape[2]
-    if not (compiling or (suit_cpu_kernels(x.shape[1], x, shares, *down, *across) and is_channels_last(x))):
+    on_gpu = size <= _LONGEST_ON_GPU and suit_gpu_kernels((x,), shares, *down, *across)
+    on_cpu = suit_cpu_kernels(x.shape[1], x, shares, *down, *across) and is_channels_last(x)
+    if not (compiling or on_gpu or on_cpu):
         x = x.to(product_dtype(x))
         down, across = ((w.to(product_dtype(w)), b.to(product_dtype(b))) for w, b in (down, across))
         return checkpoint(
@@ -42,7 +47,7 @@ def gated_axes(
     taps = torch.cat([*weights, first * down[1] + second * across[1]], dim=1)
     if compiling:  # the compiler fuses the shifts into one kernel
         return checkpoint(_shifted_sum, x, taps, use_reentrant=False)
-    return TapConvolution.apply(x, taps, ((size, 1), (1, size)))
+    return TapConvolution.apply(x, taps, ((size, 1), (1, size)), on_gpu)
 
 
 def _shifted_sum(x: Tensor, taps: Tensor) -> Tensor:

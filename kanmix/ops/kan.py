@@ -1,7 +1,6 @@
 """The KAN layer: its plain formula, the same a tile at a time, and the node that runs a kernel."""
 
 import functools
-import importlib
 import operator
 from collections.abc import Callable
 from types import ModuleType
@@ -14,7 +13,16 @@ from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import KanmixError, unknown
-from .dispatch import are_ordinary, is_channels_last, may_fuse, plain_gradients, product_dtype
+from .dispatch import (
+    KERNEL_DTYPES,
+    are_ordinary,
+    cpu_kernels,
+    gpu_kernels,
+    is_channels_last,
+    may_fuse,
+    plain_gradients,
+    product_dtype,
+)
 from .formula import FORMULAS
 from .patches import cut_patches, join_patches
 from .plain import at_least_float32
@@ -22,7 +30,6 @@ from .tracing import trace
 from .triton import failure_of, triton_obstacle
 
 PATHS = ("auto", "plain", "tiled", "cpu", "triton")
-KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 #: The steps of a formula, past which a kernel takes too long to compile.
 LONGEST_FORMULA = {"cpu": 5000, "triton": 1000}
 
@@ -169,10 +176,8 @@ def _compiling_obstacle(kernel: str, device: torch.device, key: str, *layer: Any
     return failure_of(_kernels(kernel).rehearse, device, key, *layer) if kernel == "triton" else None
 
 
-@functools.cache
 def _kernels(path: str) -> ModuleType:
-    # On first use, so that importing kanmix loads neither LLVM nor Triton.
-    return importlib.import_module(f"{__package__}.{path}.kan")
+    return gpu_kernels("kan") if path == "triton" else cpu_kernels("kan")
 
 
 # The kernels as ops, for torch.compile, fake tensors and batches of gradients.

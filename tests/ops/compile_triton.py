@@ -1,6 +1,7 @@
-"""Compiles the KAN's Triton kernels as a GPU would launch them, which needs no GPU, and prints a line for each.
+"""Compiles the Triton kernels as a GPU would launch them, which needs no GPU, and prints a line for each.
 
-With no arguments it does every preset's layer, for each card and precision. A case is card:precision:patch[:basis].
+With no arguments it does every preset's layer, for each card and precision. A case is card:precision:patch[:basis],
+or card:precision:block for the rest of a block.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 
 import kanmix
 from kanmix.ops.tracing import trace
-from kanmix.ops.triton import kan
+from kanmix.ops.triton import add_scaled, depthwise, group_norm, kan
 
 #: The dtypes of the input and of the products. Under autocast, a norm hands on float32.
 PRECISIONS = {
@@ -30,7 +31,7 @@ PRECISIONS = {
 }
 PRESET_CASES = [
     f"{card}:{precision}:{patch}"
-    for card, precision, patch in itertools.product((75, 80, 86, 89, 90), PRECISIONS, (2, 4, 7))
+    for card, precision, patch in itertools.product((75, 80, 86, 89, 90), PRECISIONS, (2, 4, 7, "block"))
     if card >= 80 or precision.removeprefix("autocast-") in ("float32", "float16")
 ]
 
@@ -52,9 +53,19 @@ def sum_order(code):
     return f"{zlib.crc32(str([spreads[name] for name in operands]).encode()):x}"
 
 
+def run_block_kernels(dtype, product_dtype):
+    x, vector = torch.zeros(2, 8, 8, 64, dtype=dtype).permute(0, 3, 1, 2), torch.zeros(64)
+    branch, moments = group_norm.forward(x, vector, vector, 1e-5, product_dtype)
+    group_norm.backward(x, vector, moments, branch)
+    scale = vector.view(1, -1, 1, 1)
+    add_scaled.backward(add_scaled.forward(x, branch, scale), branch, scale)
+    taps, cross = torch.zeros(2, 7, 64), ((3, 1), (1, 3))
+    depthwise.tap_gradient(x, depthwise.convolution(x, taps, cross), taps, cross)
+
+
 def compile_case(case):
     card, precision, patch, basis = [*case.split(":"), "RBF"][:4]
-    target, patch = GPUTarget("cuda", int(card), 32), int(patch)
+    target = GPUTarget("cuda", int(card), 32)
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_target=lambda: target, get_current_device=lambda: card, get_current_stream=lambda _: 0
@@ -75,6 +86,9 @@ def compile_case(case):
 
     kan._capability = lambda _: divmod(int(card), 10)
     triton.runtime.Autotuner.run = compile_each_setting
+    if patch == "block":
+        return run_block_kernels(*PRECISIONS[precision])
+    patch = int(patch)
     width, cpu = patch**2 or 130, torch.device("cpu")
     key, _ = trace(kanmix.KANLinear(width, width, basis).basis, width, cpu)
     kan.rehearse(cpu, key, width, patch, *PRECISIONS[precision], True)

@@ -85,8 +85,7 @@ MODULES = {
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("memory_format", FORMATS)
 @pytest.mark.parametrize("name", MODULES)
-def test_values_and_derivatives(name, memory_format, order, device, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_values_and_derivatives(name, memory_format, order, device):
     module = MODULES[name]().to(device)
     x = torch.randn(2, len(next(module.parameters())), 5, 4, device=device).to(memory_format=memory_format)
     assert_matches(module, x, order)

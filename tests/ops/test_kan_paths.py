@@ -102,10 +102,10 @@ def test_every_launch_setting_gives_the_same(outputs, monkeypatch):
     from kanmix.ops.triton import kan as triton_kan
 
     layer, x = kanmix.KANLinear(2, outputs, dict(num_bases=1)), torch.randn(9000 if HAS_GPU else 70, 2)
-    tuned, results = triton_kan._tuned, []
+    tuned, results = triton_kan.tuned, []
     for index in (0, 1, -1):
         monkeypatch.setattr(
-            triton_kan, "_tuned", lambda kernel, all, *key, i=index: tuned(kernel, (all[i % len(all)],), *key)
+            triton_kan, "tuned", lambda kernel, all, *key, i=index: tuned(kernel, (all[i % len(all)],), *key)
         )
         results.append(output_and_gradients(layer, x, "triton", torch.bfloat16))
     # The interpreter's products are NumPy's, whose order of sums depends on the shape.

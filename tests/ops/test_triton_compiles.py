@@ -17,6 +17,7 @@ CASES = [
     "90:bfloat16:7",
     "90:bfloat16:2",
 ]
+BLOCK_CASES = ["75:autocast-float16:block", "90:autocast-bfloat16:block"]
 
 
 @pytest.mark.slow
@@ -24,7 +25,9 @@ def test_no_preset_spills_and_no_setting_changes_how_a_parameters_sum_is_laid_ou
     pytest.importorskip("triton")
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_triton.py")
-    run = subprocess.run([sys.executable, script, *CASES], env=environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, script, *CASES, *BLOCK_CASES], env=environment, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
     sums = defaultdict(set)
     for line in run.stdout.splitlines()[1:]:

@@ -89,7 +89,8 @@ def test_two_processes_count_each_image_once(colour_run, mislabelled):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command += ["--nproc-per-node", "2", "-m", "kanmix", "test", colour_run.work, "--data", mislabelled]
     command += ["--work-dir", "t", "--launcher", "pytorch"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    on_cpus = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    printed = subprocess.run(command, env=on_cpus, capture_output=True, text=True, check=True).stdout
     assert printed.count("Testing finished") == 1
     assert printed_matrix(printed) == [[0, 0, 3], [0, 0, 0], [0, 0, 4]]
 

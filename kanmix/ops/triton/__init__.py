@@ -49,10 +49,6 @@ def _start(device: torch.device) -> None:
     """Triton needs a C compiler and Python's headers for its launcher, and only a launch shows their lack."""
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < OLDEST_CAPABILITY:
         raise RuntimeError(f"{torch.cuda.get_device_name(device)} is too old.")
-    from .probe import write_one
+    from .probe import try_kernel
 
-    flag = torch.zeros(1, device=device)
-    with torch.cuda.device_of(flag):
-        write_one[(1,)](flag)
-    if flag.item() != 1:
-        raise RuntimeError("A kernel was launched, and wrote nothing.")
+    try_kernel(device)

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -12,16 +11,13 @@ from ..formula import FORMULAS, Formula
 from ..patches import as_map
 from . import interpreting
 from . import kan_kernels as kernels
+from .launching import Settings, block_size, cdiv, launch, tuned
 from .terms import write_terms
 
 SMALL_REGISTERS = 128  # that a small layer's sums and weights may take, of a thread's 255
 SMALL_ROWS = 128
 MOST_COLUMNS_AHEAD = 32  # of the table: to load more ahead takes minutes to compile
 WARPS = 4096  # that share the sums for the parameters: enough to fill a large GPU twice
-
-#: What a kernel may be launched with, as (rows, warps, stages of loading ahead). The fastest is found at first
-#: use, so within a tuple they must not differ in the order of any sum.
-Settings = tuple[tuple[int, int, int], ...]
 
 
 class Layer:
@@ -38,12 +34,9 @@ class Layer:
 _layer = functools.cache(Layer)
 
 
-def _capability(x: Tensor) -> tuple[int, int]:
-    return torch.cuda.get_device_capability(x.device) if x.is_cuda else (8, 0)
-
-
-def _block(size: int, most: int) -> int:
-    return min(most, max(16, triton.next_power_of_2(size)))
+@functools.cache
+def _capability(device: torch.device) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else (8, 0)
 
 
 class _Launcher:
@@ -55,11 +48,11 @@ class _Launcher:
         (features, terms, outputs), x, is_backward = weight.shape, tensors[0], len(tensors) == 3
         self.x, self.maps = x, [(tensor, as_map(tensor.stride(), patch_size, 0)) for tensor in tensors]
         images, channels, height, width = as_map(x.shape, patch_size, 1)
-        patches = triton.cdiv(height, patch_size) * triton.cdiv(width, patch_size) if patch_size else 1
+        patches = cdiv(height, patch_size) * cdiv(width, patch_size) if patch_size else 1
         self.rows = images * channels * patches
         self.extent = self.rows, channels, height, width
         # Triton has no tensor cores before Ampere, and its interpreter no bfloat16.
-        is_recent = _capability(x) >= (8, 0)
+        is_recent = _capability(x.device) >= (8, 0)
         self.dtype = dot_dtype if is_recent and not interpreting() else torch.float32
         tf32 = (
             is_recent and self.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
@@ -68,7 +61,7 @@ class _Launcher:
         reach = max(self.rows, weight.numel(), *(t.untyped_storage().nbytes() // t.itemsize for t in tensors))
         functions = write_terms((*formula.terms, 1.0), formula.trained if is_backward else ())
         self.padded_sides = [
-            triton.cdiv(side, _block(side, 64)) * _block(side, 64) for side in (features, outputs)
+            cdiv(side, block_size(side, 64)) * block_size(side, 64) for side in (features, outputs)
         ]
         self.layer = _layer(
             **functions._asdict(),
@@ -100,10 +93,9 @@ class _Launcher:
 
     def launch(self, kernel: Any, settings: Settings, grid: Any, *tensors: Tensor, **blocks: int) -> None:
         """`grid` is a function of the rows in a tile."""
-        tuned = _tuned(kernel, settings, self.layer, self.rows.bit_length() // 2)
+        tuner = tuned(kernel, settings, self.layer, self.rows.bit_length() // 2)
         maps = self.maps[: kernel.arg_names.index("extent")]
-        with torch.cuda.device_of(self.x):
-            tuned[lambda meta: grid(meta["ROWS"])](*maps, self.extent, *tensors, L=self.layer, **blocks)
+        launch(tuner, grid, self.x.device, *maps, self.extent, *tensors, L=self.layer, **blocks)
 
     def new_sums(
         self, shares: int, output_blocks: int, table: Tensor, weight: Tensor
@@ -113,25 +105,14 @@ class _Launcher:
         return table_sums, weight.new_empty(shares, features, terms + 1, outputs)
 
 
-@functools.cache
-def _tuned(kernel: Any, settings: Settings, *tuned_for: object) -> Any:
-    # Without fusion by the compiler, the source alone says how a value is rounded. Without
-    # leave to use every register, it may spill a few to fit one more program in.
-    configs = [
-        triton.Config(dict(ROWS=rows, enable_fp_fusion=False), warps, stages, maxnreg=255)
-        for rows, warps, stages in settings
-    ]
-    return triton.autotune(configs[:1] if interpreting() else configs, key=[])(kernel)
-
-
 def forward(
     formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, out: Tensor, *options: Any
 ) -> None:
     run = _Launcher(formula, weight, [x, out], *options)
-    outputs, table, bias = _block(len(bias), 64), table.contiguous(), bias.contiguous()
+    outputs, table, bias = block_size(len(bias), 64), table.contiguous(), bias.contiguous()
 
     def grid(rows: int) -> tuple[int, int]:
-        return triton.cdiv(run.rows, rows), triton.cdiv(len(bias), outputs)
+        return cdiv(run.rows, rows), cdiv(len(bias), outputs)
 
     if run.is_small:
         settings: Settings = (512, 4, 1), (1024, 4, 1)
@@ -169,17 +150,17 @@ def _large_backward(run: _Launcher, table: Tensor, weight: Tensor) -> tuple[Tens
     (features, terms, outputs), padded, cores = weight.shape, run.padded(weight), run.has_tensor_cores
 
     def input_grid(rows: int) -> tuple[int]:
-        return (triton.cdiv(run.rows, rows) * triton.cdiv(features, 16),)
+        return (cdiv(run.rows, rows) * cdiv(features, 16),)
 
     settings: Settings = ((128, 8, 1), (64, 8, 1)) if cores else ((64, 8, 1), (32, 8, 1))
     if cores and run.dtype == torch.float32:
         settings = settings[:1]  # in TF32 the smaller tile spills
-    blocks = dict(INPUTS=16, OUTPUTS=_block(outputs, 64 if cores else 16))
+    blocks = dict(INPUTS=16, OUTPUTS=block_size(outputs, 64 if cores else 16))
     run.launch(kernels.large_input_gradient, settings, input_grid, table, padded, **blocks)
 
-    blocks = dict(INPUTS=_block(features, 64), OUTPUTS=_block(outputs, 64 if cores else 32))
+    blocks = dict(INPUTS=block_size(features, 64), OUTPUTS=block_size(outputs, 64 if cores else 32))
     warps = blocks["INPUTS"] // (16 if cores else 8)  # more would repeat each other's work
-    grid = (terms + 1) * triton.cdiv(features, blocks["INPUTS"]), triton.cdiv(outputs, blocks["OUTPUTS"])
+    grid = (terms + 1) * cdiv(features, blocks["INPUTS"]), cdiv(outputs, blocks["OUTPUTS"])
     shares = run.shares(32, grid[0] * grid[1] * warps)
     sums = run.new_sums(shares, grid[1], table, weight)
     settings = ((32, warps, 3), (32, warps, 1)) if cores else ((16, warps, 1),)

@@ -1,5 +1,6 @@
 """The refining and regularising hooks, in real runs."""
 
+import copy
 import json
 import os
 import subprocess
@@ -106,7 +107,12 @@ def test_a_refined_checkpoint_tests_and_predicts(run, tmp_path, capsys):
     Image.new("L", (8, 8), 90).save(tmp_path / "grey.png")
     capsys.readouterr()
     assert main(["predict", *files, str(tmp_path / "grey.png"), "--json"]) == 0
-    scores = averages(runner)[0].module.eval()(torch.full((1, 1, 16, 16), (90 - 78) / 96)).softmax(1)
+    scores = (
+        copy.deepcopy(averages(runner)[0].module)
+        .cpu()
+        .eval()(torch.full((1, 1, 16, 16), (90 - 78) / 96))
+        .softmax(1)
+    )
     assert json.loads(capsys.readouterr().out)[0]["predictions"][0]["score"] == pytest.approx(
         scores.max().item()
     )

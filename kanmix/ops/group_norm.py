@@ -1,0 +1,67 @@
+"""GroupNorm, with its result in the memory format of its input."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .dispatch import (
+    gpu_kernels,
+    is_channels_last,
+    needs_plain_gradients,
+    plain_gradients,
+    product_dtype,
+    suit_gpu_kernels,
+)
+
+
+class GroupNorm(NamedTuple):
+    """The arguments of `F.group_norm` after the map."""
+
+    groups: int
+    weight: Tensor
+    bias: Tensor
+    eps: float
+
+
+def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
+    """`F.group_norm` of a (B, C, H, W) map. `for_product` lets it round as autocast would before a product."""
+    groups, weight, bias, eps = norm
+    if not (
+        groups == 1
+        and weight is not None
+        and bias is not None
+        and suit_gpu_kernels((x,), weight, bias)
+        and weight.shape == bias.shape == x.shape[1:2]  # a misfit is PyTorch's to report
+    ):
+        normed = F.group_norm(x, *norm)
+        return normed if for_product else in_format_of(x, normed)
+    dtype = torch.float32 if torch.is_autocast_enabled("cuda") else x.dtype
+    return _GroupNorm.apply(x, weight, bias, eps, product_dtype(x) if for_product else dtype)
+
+
+def in_format_of(x: Tensor, normed: Tensor) -> Tensor:
+    """CUDA's GroupNorm gives a contiguous map, whatever it takes."""
+    return normed.contiguous(memory_format=torch.channels_last) if is_channels_last(x) else normed
+
+
+def _plain(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return F.group_norm(x.float(), 1, weight.float(), bias.float(), eps)
+
+
+class _GroupNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+        out, moments = gpu_kernels("group_norm").forward(x, weight, bias, eps, dtype)
+        ctx.save_for_backward(x, weight, bias, moments)
+        ctx.eps = eps
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias, moments = ctx.saved_tensors
+        if needs_plain_gradients(grad):
+            return *plain_gradients(partial(_plain, eps=ctx.eps), (x, weight, bias), grad.float()), None, None
+        return *gpu_kernels("group_norm").backward(x, weight, moments, grad), None, None
