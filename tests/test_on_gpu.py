@@ -1,18 +1,26 @@
 """Every mixer, and whole models, on a GPU against their formulas in float64 on the CPU."""
 
 import copy
+import json
 
 import pytest
 import timm
 import torch
 from kan_cases import HAS_GPU
+from run_cases import run
 
 import kanmix
+from kanmix.ops import dispatch
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
 
 COMBINATORS = {"Chain", "Gate", "Projected", "Split", "Sum"}
 MIXERS = [name for name in kanmix.list_mixers() if name not in COMBINATORS]
+
+
+@pytest.fixture(autouse=True)
+def kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr(dispatch, "LEAST_GPU_VALUES", 1)
 
 
 def output_and_gradients(module, x, autocast=None):
@@ -47,3 +55,19 @@ def test_models(name, autocast, tolerance):
     assert_matches_the_cpu(
         timm.create_model(name, num_classes=10), torch.randn(2, 3, 96, 80), autocast, tolerance
     )
+
+
+@pytest.mark.parametrize("name", ["vik_small", "vik_plus_small"])
+def test_a_model_replays_as_a_cuda_graph(name):
+    model = timm.create_model(name, num_classes=10, img_size=96).cuda()
+    first, second = torch.randn(2, 2, 3, 96, 96, device="cuda")
+    graphed = torch.cuda.make_graphed_callables(copy.deepcopy(model), (first.requires_grad_(),))
+    for found, wanted in zip(*(output_and_gradients(each, second) for each in (graphed, model)), strict=True):
+        assert (found - wanted).norm() <= 1e-4 * wanted.norm()
+
+
+def test_bench_replays_graphs(scratch):
+    options = ["--names", "vik_tiny", "--batch", 2, "--size", 32, "--no-compile", "--repeats", 2]
+    assert run("bench", "model", *options, "--graphs", "--out", "out.json") == 0
+    results = json.loads((scratch / "out.json").read_text())
+    assert results["graphs"] and results["groups"][0]["rows"][0]["training"]["median_ms"] > 0

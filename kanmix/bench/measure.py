@@ -30,6 +30,7 @@ class Conditions:
     device: torch.device
     mixed_dtype: torch.dtype | None  # of autocast
     repeats: int
+    graphs: bool = False  # replay each step as a CUDA graph
 
 
 class _Trial:
@@ -70,6 +71,19 @@ class _Trial:
         return dict(median_ms=median, quartiles_ms=[low, high], memory_format=name)
 
 
+def _as_graphs(steps: Sequence[Callable[[], None]], device: torch.device) -> list[Callable[[], None]]:
+    """They share their memory, since no step keeps anything."""
+    with torch.cuda.device(device):
+        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        graphs = [torch.cuda.CUDAGraph() for _ in steps]
+        for step, graph in zip(steps, graphs, strict=True):
+            with torch.cuda.stream(stream):  # compiling and tuning cannot be recorded
+                time_in_turns([step], device, 0)
+            with torch.cuda.graph(graph, pool, stream):
+                step()
+    return [graph.replay for graph in graphs]
+
+
 def measure(subjects: Sequence[Subject], conditions: Conditions) -> list[dict[str, Any]]:
     """One row for each subject, in its faster memory format. All take turns, so that drift hits them alike."""
     torch.manual_seed(0)
@@ -83,7 +97,9 @@ def measure(subjects: Sequence[Subject], conditions: Conditions) -> list[dict[st
         for mode in MODES:
             for trial in (in_turn := list(itertools.chain(*trials))):
                 trial.module.train(mode == "training")
-            steps = [partial(trial.step, mode) for trial in in_turn]
+            steps: list[Callable[[], None]] = [partial(trial.step, mode) for trial in in_turn]
+            if conditions.graphs:
+                steps = _as_graphs(steps, conditions.device)
             for trial, seconds in zip(
                 in_turn, time_in_turns(steps, conditions.device, conditions.repeats), strict=True
             ):

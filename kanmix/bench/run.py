@@ -35,6 +35,8 @@ def run_suites(suites: Sequence[str], plan: Plan, conditions: Conditions, out: P
         raise KanmixError(
             f"Cannot time work on {conditions.device}: PyTorch cannot wait for it to finish."
         ) from error
+    if conditions.graphs and conditions.device.type != "cuda":
+        raise KanmixError(f"--graphs needs a CUDA device, not {conditions.device}.")
     for suite in set(suites) - SUITES.keys():
         raise unknown("suite", suite, SUITES)
     if plan.width is not None and "op" not in suites:
@@ -55,10 +57,14 @@ def run_suites(suites: Sequence[str], plan: Plan, conditions: Conditions, out: P
         if conditions.mixed_dtype
         else "float32",
         repeats=conditions.repeats,
+        graphs=conditions.graphs,
         versions=dict(kanmix=__version__, torch=str(torch.__version__), timm=timm.__version__),
         groups=[],
     )
-    print(f"{results['hardware']}; {results['precision']}; medians of {conditions.repeats}\n", flush=True)
+    way = "; CUDA graphs" * conditions.graphs
+    print(
+        f"{results['hardware']}; {results['precision']}{way}; medians of {conditions.repeats}\n", flush=True
+    )
     for suite, title, subjects in groups:
         try:
             rows = measure(subjects, conditions)

@@ -36,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compile", action=switch, help="default: the plain formula, and on CUDA the models both ways"
     )
+    parser.add_argument(
+        "--graphs",
+        action="store_true",
+        help="replay each step as a CUDA graph, which leaves out Python's time",
+    )
     parser.add_argument("--out", type=Path, metavar="FILE.json", help="default: under work_dirs/bench/")
 
 
@@ -52,4 +57,5 @@ def run(args: argparse.Namespace) -> None:
     names = [read_value(name) if name.startswith(("dict(", "{")) else name for name in runs + args.names]
     amp = device.type == "cuda" if args.amp is None else args.amp
     plan = Plan(tuple(names), args.batch, args.size, args.width, args.compile, device.type)
-    run_suites(suites, plan, Conditions(device, mixed_dtype(device) if amp else None, args.repeats), args.out)
+    conditions = Conditions(device, mixed_dtype(device) if amp else None, args.repeats, args.graphs)
+    run_suites(suites, plan, conditions, args.out)

@@ -9,6 +9,7 @@ from .dispatch import (
     cpu_kernels,
     gpu_kernels,
     is_channels_last,
+    is_small_for_a_gpu,
     needs_plain_gradients,
     suit_cpu_kernels,
     suit_gpu_kernels,
@@ -28,7 +29,7 @@ def add_scaled(x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
         x, branch: (B, C, H, W).
         scale: (1 or B, C, 1, 1).
     """
-    if torch.compiler.is_compiling() or branch.shape != x.shape:
+    if torch.compiler.is_compiling() or branch.shape != x.shape or is_small_for_a_gpu(x):
         return torch.addcmul(x, scale, branch)
     fits = scale.shape[1:] == (x.shape[1], 1, 1) and scale.shape[0] in (1, x.shape[0])
     on_gpu = fits and suit_gpu_kernels((x, branch), scale)

@@ -17,6 +17,8 @@ from .triton import triton_obstacle
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 #: The channels that the programs of one image can cover: see `triton/maps.py`.
 _WIDEST_ON_GPU = 512 * 64
+#: On a smaller map, a GPU does PyTorch's operations in less time than Python takes to launch ours.
+LEAST_GPU_VALUES = 1 << 22
 
 
 def is_exporting() -> bool:
@@ -90,10 +92,19 @@ def _is_on_gpu(x: Tensor) -> bool:
     return x.is_cuda
 
 
+def is_small_for_a_gpu(x: Tensor) -> bool:
+    return _is_on_gpu(x) and x.numel() < LEAST_GPU_VALUES
+
+
 def suit_gpu_kernels(maps: Sequence[Tensor], *others: Tensor) -> bool:
     """Whether the block's Triton kernels take these: channels-last maps of one shape, all on one GPU."""
     x = maps[0]
-    if not _is_on_gpu(x) or torch.compiler.is_compiling() or needs_plain_operations():
+    if (
+        not _is_on_gpu(x)
+        or torch.compiler.is_compiling()
+        or needs_plain_operations()
+        or is_small_for_a_gpu(x)
+    ):
         return False
     device, tensors = x.device, (*maps, *others)
     return (

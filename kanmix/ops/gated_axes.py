@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .depthwise import TapConvolution, plain_depthwise
-from .dispatch import is_channels_last, product_dtype, suit_cpu_kernels, suit_gpu_kernels
+from .dispatch import is_channels_last, is_small_for_a_gpu, product_dtype, suit_cpu_kernels, suit_gpu_kernels
 
 #: Past this many taps on an axis, a GPU's registers cannot hold their sums.
 _LONGEST_ON_GPU = 7
@@ -34,6 +34,8 @@ def gated_axes(
         across: a (C, 1, 1, k) weight and a (C,) bias.
     """
     compiling, size = torch.compiler.is_compiling(), down[0].shape[2]
+    if not compiling and is_small_for_a_gpu(x):
+        return plain_gated_axes(x, shares, down, across)
     on_gpu = size <= _LONGEST_ON_GPU and suit_gpu_kernels((x,), shares, *down, *across)
     on_cpu = suit_cpu_kernels(x.shape[1], x, shares, *down, *across) and is_channels_last(x)
     if not (compiling or on_gpu or on_cpu):

@@ -118,6 +118,7 @@ def test_another_accelerator_is_timed_but_has_no_peak(pretend_device, scratch, c
         (["block", "--names", "mlps"], "Did you mean 'mlp'"),
         (["model", "--width", 25], "for the op suite"),
         (["op", "--device", "meta"], "Cannot time work on meta"),
+        (["op", "--device", "cpu", "--graphs"], "--graphs needs a CUDA device"),
         (["op", "--device", "abacus"], "Cannot use the device"),
     ],
 )

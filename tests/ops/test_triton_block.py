@@ -24,6 +24,7 @@ DEVICE = device_for("triton")
 @pytest.fixture(autouse=True)
 def on_kernels(monkeypatch):
     """New tensors are filled with NaN, so that a value which a kernel fails to write shows."""
+    monkeypatch.setattr(dispatch, "LEAST_GPU_VALUES", 1)
     if not HAS_GPU:
         monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: True)
     torch.use_deterministic_algorithms(True, warn_only=True)
@@ -88,6 +89,13 @@ def test_a_later_launch_follows_the_batch_and_the_address():
     for images in (1, 1, 3):
         assert_matches(module, random_map(images, 6, 3, 3))
     assert_matches(module, random_map(4, 6, 3, 3)[1:].detach())  # starts at an odd multiple of 8 bytes
+
+
+def test_a_small_map_takes_pytorchs_operations(monkeypatch):
+    monkeypatch.setattr(dispatch, "LEAST_GPU_VALUES", 1000)
+    module, x = block(6), random_map(2, 6, 3, 4)
+    assert module(x).grad_fn.name().startswith("Addcmul")
+    assert_matches(module, x)
 
 
 def test_second_derivatives():

@@ -75,7 +75,7 @@ def test_a_host_gets_its_own_weights_and_preprocessing(kind, size, hosts, data):
     )
     image = data["classes"] / "val/red/2.png"
     ours = Classifier(Trained(TrainedOptions(source="w"))).preprocess(image)
-    torch.testing.assert_close(ours[0], transform(Image.open(image)))
+    torch.testing.assert_close(ours[0].cpu(), transform(Image.open(image)))
     assert "Flip" not in Path("w/config.py").read_text()
 
 

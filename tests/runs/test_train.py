@@ -140,8 +140,9 @@ def test_the_flags_of_train(colour_run, capsys):
 
 @pytest.mark.slow
 def test_amp_and_compile_train(colour_run, capsys):
+    assert run("train", colour_run.config, "--work-dir", "whole", "--no-amp") == 0
     assert run("train", colour_run.config, "--work-dir", "amp", "--amp") == 0
-    assert top1(capsys) == 100 and not same_weights("amp/epoch_3.pth", colour_run.checkpoint)
+    assert top1(capsys) == 100 and not same_weights("amp/epoch_3.pth", "whole/epoch_3.pth")
     torch.compiler.reset()
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     options = ["compile.backend=aot_eager", "model.backbone.mixer=PatchKAN"]
