@@ -7,7 +7,7 @@ import torch
 from mmcv.cnn import build_norm_layer
 from torch import Tensor, nn
 
-from ..errors import KanmixError, check_odd
+from ..errors import KanmixError, check_int, check_odd
 from ..ops.depthwise import depthwise
 from ..ops.dispatch import is_same_size_convolution, may_fuse, needs_plain_operations
 
@@ -60,15 +60,15 @@ class Fusable(nn.Module):
 class DepthwiseConv2d(Fusable, nn.Conv2d):
     """A k×k convolution of each channel by itself, padded with zeros to keep the map's size."""
 
-    def __init__(self, dim: int, kernel_size: int, bias: bool = True) -> None:
-        padding = check_odd("kernel_size", kernel_size) // 2
-        super().__init__(dim, dim, kernel_size, padding=padding, groups=dim, bias=bias)
+    def __init__(self, dim: int, kernel_size: int, bias: bool = True, dilation: int = 1) -> None:
+        padding = check_odd("kernel_size", kernel_size) // 2 * check_int("dilation", dilation)
+        super().__init__(dim, dim, kernel_size, padding=padding, dilation=dilation, groups=dim, bias=bias)
 
     def formula(self, x: Tensor) -> Tensor:
         return self._conv_forward(x, self.weight, self.bias)
 
     def fused_forward(self, x: Tensor) -> Tensor:
-        shape = self.groups, 1, *self.kernel_size
-        if type(self) is DepthwiseConv2d and is_same_size_convolution(self, shape, self.groups):
-            return depthwise(x, self.weight, self.bias)
+        shape, dilation = (self.groups, 1, *self.kernel_size), self.dilation[0]
+        if type(self) is DepthwiseConv2d and is_same_size_convolution(self, shape, self.groups, dilation):
+            return depthwise(x, self.weight, self.bias, dilation)
         return self.formula(x)

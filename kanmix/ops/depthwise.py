@@ -1,10 +1,12 @@
 """A depthwise convolution that keeps the size of the map."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 from .dispatch import (
@@ -17,26 +19,40 @@ from .dispatch import (
 )
 
 
-def plain_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    padding = [weight.shape[2] // 2, weight.shape[3] // 2]
-    return F.conv2d(x, weight, bias, padding=padding, groups=weight.shape[0])
+def plain_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> Tensor:
+    padding = [weight.shape[2] // 2 * dilation, weight.shape[3] // 2 * dilation]
+    return F.conv2d(x, weight, bias, padding=padding, dilation=dilation, groups=weight.shape[0])
 
 
-def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> Tensor:
     """Convolve each channel with its own filter, padding with zeros.
 
     Args:
         x: (B, C, H, W).
         weight: (C, 1, h, w), with h and w odd.
         bias: (C,).
+        dilation: the distance between two taps.
     """
     channels, parameters = weight.shape[0], [weight] if bias is None else [weight, bias]
     on_kernel = suit_cpu_kernels(channels, x, *parameters) and is_channels_last(x)
     if not on_kernel or weight.shape[:2] != (x.shape[1], 1):  # a misfit is PyTorch's to report
-        return plain_depthwise(x, weight, bias)
+        return plain_depthwise(x, weight, bias, dilation)
+    if dilation > 1:
+        return _on_each_lattice(partial(depthwise, weight=weight, bias=bias), x, dilation)
     last = weight.new_zeros(channels) if bias is None else bias
     taps = torch.cat([weight.flatten(1).t(), last[None]])
     return TapConvolution.apply(x, taps[None], (tuple(weight.shape[2:]),), False)
+
+
+def _on_each_lattice(convolve: Callable[[Tensor], Tensor], x: Tensor, step: int) -> Tensor:
+    """Dilated taps join only positions that are whole steps apart, so each such lattice is an image of its own."""
+    height, width = x.shape[2:]
+    padded = F.pad(x, (0, -width % step, 0, -height % step))
+    lattices = rearrange(padded, "b c (h i) (w j) -> (b i j) h w c", i=step, j=step).contiguous()
+    joined = rearrange(
+        convolve(lattices.permute(0, 3, 1, 2)), "(b i j) c h w -> b (h i) (w j) c", i=step, j=step
+    )
+    return joined[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
 def _plain_taps(x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...]) -> Tensor:

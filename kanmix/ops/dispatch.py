@@ -55,13 +55,15 @@ def may_fuse(*modules: tuple[nn.Module, type[nn.Module]]) -> bool:
     return not (forward_hooks or backward_hooks or needs_plain_operations())
 
 
-def is_same_size_convolution(conv: nn.Conv2d, shape: tuple[int, ...], groups: int = 1) -> bool:
+def is_same_size_convolution(
+    conv: nn.Conv2d, shape: tuple[int, ...], groups: int = 1, dilation: int = 1
+) -> bool:
     """Whether `conv` has a weight of this shape, and keeps the size of a map by padding it with zeros."""
     return (
         conv.weight.shape == shape
         and shape[2] % 2 == shape[3] % 2 == 1
-        and conv.padding == (shape[2] // 2, shape[3] // 2)
-        and conv.stride == conv.dilation == (1, 1)
+        and conv.padding == (shape[2] // 2 * dilation, shape[3] // 2 * dilation)
+        and (conv.stride, conv.dilation) == ((1, 1), (dilation, dilation))
         and (conv.groups, conv.padding_mode) == (groups, "zeros")
     )
 

@@ -1,5 +1,7 @@
 """The depthwise kernel against PyTorch's convolution in float64."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,6 +48,22 @@ def assert_matches(shape, size, has_bias=True, order=1):
 def test_any_size(dim, height, width, size, has_bias):
     torch.manual_seed(0)
     assert_matches((2, dim, height, width), size, has_bias)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(2, 4))
+def test_dilation(height, width, dilation):
+    torch.manual_seed(0)
+    tensors = [
+        torch.randn(2, height, width, 16).permute(0, 3, 1, 2),
+        torch.randn(16, 1, 3, 3),
+        torch.randn(16),
+    ]
+    found = derivatives(partial(depthwise, dilation=dilation), tensors, 1)
+    plain = partial(F.conv2d, padding="same", dilation=dilation, groups=16)
+    assert "Convolution" not in found[0].grad_fn.name()
+    for actual, wanted in zip(found, derivatives(plain, [t.double() for t in tensors], 1), strict=True):
+        assert relative_error(actual, wanted.detach()) < 1e-5
 
 
 def test_second_derivatives():

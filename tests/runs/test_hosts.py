@@ -1,6 +1,7 @@
 """`kanmix train` from pretrained weights: hosts, new mixers in them, earlier runs and PoolFormer."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -179,6 +180,7 @@ def test_two_processes_distil_to_the_same_model(hosts, data):
     ]
     subprocess.run(
         [*start, "train", "--data", data["classes"], "--launcher", "pytorch", *flags, "--cfg-options", hooks],
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
         check=True,
     )
     torch.testing.assert_close(torch.load("0.pt"), torch.load("1.pt"), rtol=0, atol=0)

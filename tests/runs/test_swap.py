@@ -93,7 +93,7 @@ def test_every_command_takes_the_folder(source, data, scratch, capsys):
     files = sorted(data.glob("val/*/*.png"))
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(result.model))
     x = torch.stack([transform(Image.open(file)) for file in files])
-    assert torch.equal(kanmix.load_model("swap")(x), result.model(x))
+    assert torch.equal(kanmix.load_model("swap")(x), result.model.cpu()(x))
     capsys.readouterr()
     assert run("predict", "swap", *files, "--json", "--top", 1) == 0
     shown = capsys.readouterr().out
@@ -155,7 +155,7 @@ def test_a_flat_folder_needs_no_labels_and_a_seed_fixes_the_run(source, tmp_path
     assert (first.val_images, first.after.accuracy, len(first.swap.sites)) == (2, None, 4)
     assert "no labels" in str(first) and "agreement" in str(first)
     x = torch.randn(1, 3, 32, 32)
-    assert torch.equal(kanmix.load_swapped(first.path / "model.safetensors")(x), first.model(x))
+    assert torch.equal(kanmix.load_swapped(first.path / "model.safetensors")(x), first.model.cpu()(x))
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import check_int, check_odd
+from ...errors import check_odd
 from ...registry import MIXERS
 from ..layers import DepthwiseConv2d
 
@@ -27,10 +27,9 @@ class LargeKernelAttention(nn.Module):
         dilation: int = 3,
     ) -> None:
         super().__init__()
-        reach = check_odd("dilated_size", dilated_size) // 2 * check_int("dilation", dilation)
         self.value = nn.Conv2d(dim, dim, 1)
         self.near = DepthwiseConv2d(dim, kernel_size)
-        self.far = nn.Conv2d(dim, dim, dilated_size, padding=reach, dilation=dilation, groups=dim)
+        self.far = DepthwiseConv2d(dim, check_odd("dilated_size", dilated_size), dilation=dilation)
         self.across = nn.Conv2d(dim, dim, 1)
         self.proj = nn.Conv2d(dim, dim, 1)
 
