@@ -99,16 +99,14 @@ def is_small_for_a_gpu(x: Tensor) -> bool:
 
 
 def suit_gpu_kernels(maps: Sequence[Tensor], *others: Tensor) -> bool:
-    """Whether the block's Triton kernels take these: channels-last maps of one shape, all on one GPU."""
-    x = maps[0]
-    if (
-        not _is_on_gpu(x)
-        or torch.compiler.is_compiling()
-        or needs_plain_operations()
-        or is_small_for_a_gpu(x)
-    ):
+    """Whether the block's Triton kernels take these tensors, all on one GPU.
+
+    The first is a (B, C, H, W) map. `maps` must be channels last, and of its shape.
+    """
+    x, *_ = tensors = (*maps, *others)
+    if not _is_on_gpu(x) or torch.compiler.is_compiling() or needs_plain_operations():
         return False
-    device, tensors = x.device, (*maps, *others)
+    device = x.device
     return (
         are_ordinary(*tensors)
         and all(tensor.dtype in KERNEL_DTYPES and tensor.device == device for tensor in tensors)

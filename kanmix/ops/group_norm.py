@@ -10,6 +10,7 @@ from torch import Tensor
 from .dispatch import (
     gpu_kernels,
     is_channels_last,
+    is_small_for_a_gpu,
     needs_plain_gradients,
     plain_gradients,
     product_dtype,
@@ -34,6 +35,7 @@ def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
         and weight is not None
         and bias is not None
         and suit_gpu_kernels((x,), weight, bias)
+        and not is_small_for_a_gpu(x)
         and weight.shape == bias.shape == x.shape[1:2]  # a misfit is PyTorch's to report
     ):
         normed = F.group_norm(x, *norm)

@@ -11,16 +11,21 @@ from torch.utils.checkpoint import checkpoint
 
 from .dispatch import (
     cpu_kernels,
+    gpu_kernels,
     is_channels_last,
     may_fuse,
     needs_plain_gradients,
     plain_gradients,
     suit_cpu_kernels,
+    suit_gpu_kernels,
 )
 from .formula import FORMULAS, Formula
 from .kan import LONGEST_FORMULA, with_present_state
 from .plain import at_least_float32
 from .tracing import trace
+
+#: Past this many, a GPU's registers cannot hold a sum for each.
+_MOST_TERMS_ON_GPU = 16
 
 
 def kan_conv(x: Tensor, basis: nn.Module, weight: Tensor, bias: Tensor) -> Tensor:
@@ -36,15 +41,19 @@ def kan_conv(x: Tensor, basis: nn.Module, weight: Tensor, bias: Tensor) -> Tenso
         return plain_kan_conv(x, basis, weight, bias)
     channels, terms, height, width = weight.shape
     fits = x.ndim == 4 and x.shape[1:2] == bias.shape == (channels,) and height == width and height % 2
-    traced = (
-        trace(basis, channels, x.device) if fits and suit_cpu_kernels(channels, x, weight, bias) else None
-    )
-    if traced is not None:
+    path = _kernel_for(x, weight, bias) if fits else None
+    if path and (traced := trace(basis, channels, x.device)):
         formula = FORMULAS[traced[0]]
-        if formula.length <= LONGEST_FORMULA["cpu"] and len(formula.terms) - terms in (0, 1):
-            out = _Node.apply(x, traced[1], weight, bias, formula)
+        if formula.length <= LONGEST_FORMULA[path] and len(formula.terms) - terms in (0, 1):
+            out = _Node.apply(x, traced[1], weight, bias, formula, path)
             return out if is_channels_last(x) else out.contiguous()
     return checkpoint(plain_kan_conv, x, with_present_state(basis), weight, bias, use_reentrant=False)
+
+
+def _kernel_for(x: Tensor, weight: Tensor, bias: Tensor) -> str | None:
+    if weight.shape[1] <= _MOST_TERMS_ON_GPU and suit_gpu_kernels((), x, weight, bias):
+        return "triton"
+    return "cpu" if suit_cpu_kernels(x.shape[1], x, weight, bias) else None
 
 
 def plain_kan_conv(x: Tensor, basis: Callable[[Tensor], Tensor], weight: Tensor, bias: Tensor) -> Tensor:
@@ -62,18 +71,22 @@ def convolve_expansion(x: Tensor, expansion: Tensor, weight: Tensor, bias: Tenso
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, formula: Formula) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, formula: Formula, path: str
+    ) -> Tensor:
         ctx.save_for_backward(x, table, weight, bias)
-        ctx.formula = formula
-        return cpu_kernels("kan_conv").forward(formula, x, table, weight, bias)
+        ctx.formula, ctx.kernels = formula, (gpu_kernels if path == "triton" else cpu_kernels)("kan_conv")
+        return ctx.kernels.forward(formula, x, table, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         def plain(x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
             bias = bias + table[:0].sum()  # autograd refuses an input that goes unused
-            return plain_kan_conv(x, partial(ctx.formula.expand, table=table), weight, bias)
+            basis = partial(ctx.formula.expand, table=table)
+            return plain_kan_conv(x.float(), basis, weight.float(), bias.float()).to(grad.dtype)
 
         saved = ctx.saved_tensors
         if needs_plain_gradients(grad):
-            return *plain_gradients(plain, saved, grad), None
-        return *cpu_kernels("kan_conv").backward(ctx.formula, *saved[:3], grad), grad.sum((0, 2, 3)), None
+            return *plain_gradients(plain, saved, grad), None, None
+        d_bias = grad.sum((0, 2, 3), dtype=torch.float32)
+        return *ctx.kernels.backward(ctx.formula, *saved[:3], grad), d_bias, None, None

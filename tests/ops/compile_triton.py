@@ -17,8 +17,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import kanmix
+from kanmix.ops.formula import FORMULAS
 from kanmix.ops.tracing import trace
-from kanmix.ops.triton import add_scaled, depthwise, group_norm, kan
+from kanmix.ops.triton import add_scaled, depthwise, group_norm, kan, kan_conv
 
 #: The dtypes of the input and of the products. Under autocast, a norm hands on float32.
 PRECISIONS = {
@@ -61,6 +62,10 @@ def run_block_kernels(dtype, product_dtype):
     add_scaled.backward(add_scaled.forward(x, branch, scale), branch, scale)
     taps, cross = torch.zeros(2, 7, 64), ((3, 1), (1, 3))
     depthwise.tap_gradient(x, depthwise.convolution(x, taps, cross), taps, cross)
+    mixer = kanmix.build_mixer(dict(type="KANConv", kernel_size=5), 64, 8)
+    key, table = trace(mixer.basis, 64, x.device)
+    layer = FORMULAS[key], branch, table, mixer.weight
+    kan_conv.backward(*layer, kan_conv.forward(*layer, vector))
 
 
 def compile_case(case):

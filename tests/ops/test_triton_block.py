@@ -127,3 +127,28 @@ def test_a_mean_far_from_zero_leaves_the_spread():
     x, ones = 1000 + random_map(2, 70, 9, 11), torch.ones(70, device=DEVICE)
     found = group_norm(x, GroupNorm(1, ones, 0 * ones, 1e-5))
     assert relative_error(found, F.group_norm(x.double().contiguous(), 1)) < 1e-4  # the input's own rounding
+
+
+def kan_conv(dim, **arguments):
+    return shaken(kanmix.build_mixer(dict(type="KANConv", **arguments), dim, 1)).to(DEVICE)
+
+
+@pytest.mark.parametrize(
+    "shape, arguments",
+    [
+        ((2, 70, 9, 8), dict(kernel_size=3, basis=dict(type="RBF", num_bases=2), silu=True)),
+        ((1, 3, 2, 7), dict(kernel_size=5)),
+        ((2, 1, 3, 3), dict(kernel_size=1, basis=dict(type="Chebyshev", num_bases=3))),
+    ],
+)
+def test_kan_conv(shape, arguments):
+    module, x = kan_conv(shape[1], **arguments), random_map(*shape)
+    assert module(x).grad_fn.kernels is dispatch.gpu_kernels("kan_conv")
+    assert_matches(module, x)
+
+
+def test_kan_conv_on_a_contiguous_map_under_autocast_and_twice():
+    module, x = kan_conv(3, basis=dict(type="RBF", num_bases=2)), random_map(1, 3, 3, 4).contiguous()
+    assert module(x).is_contiguous()
+    assert_matches(module, x, order=2)
+    assert_matches(module, x, 1, torch.float16, tolerance=2e-2)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .maps import channels_last, divide, map_kernel, own_part, read, store_sum, tile, write
+from .maps import channels_last, divide, map_kernel, own_part, read, shifted, store_sum, tile, write
 
 Boxes = tuple[tuple[int, int], ...]
 
@@ -17,11 +17,10 @@ Boxes = tuple[tuple[int, int], ...]
 @triton.jit
 def _neighbours(x, at, inside, start, across, channels, positions, STEPS: tl.constexpr):
     """The tile under each tap."""
-    rows, tiles = start + tl.arange(0, at.shape[0])[:, None], ()
+    tiles = ()
     for tap in tl.static_range(len(STEPS)):
-        step, column = STEPS[tap][0] * across + STEPS[tap][1], rows % across + STEPS[tap][1]
-        in_map = (column >= 0) & (column < across) & (rows + step >= 0) & (rows + step < positions)
-        tiles += (read(x + at + step * channels, inside & in_map),)
+        near, in_map = shifted(at, inside, start, STEPS[tap][0], STEPS[tap][1], across, channels, positions)
+        tiles += (read(x + near, in_map),)
     return tiles
 
 

@@ -12,26 +12,13 @@ from ..patches import as_map
 from . import interpreting
 from . import kan_kernels as kernels
 from .launching import Settings, block_size, cdiv, launch, tuned
+from .layer import layer_with
 from .terms import write_terms
 
 SMALL_REGISTERS = 128  # that a small layer's sums and weights may take, of a thread's 255
 SMALL_ROWS = 128
 MOST_COLUMNS_AHEAD = 32  # of the table: to load more ahead takes minutes to compile
 WARPS = 4096  # that share the sums for the parameters: enough to fill a large GPU twice
-
-
-class Layer:
-    """What the kernels are specialised for, as attributes. Triton tells one from another by its text."""
-
-    def __init__(self, **facts: Any) -> None:
-        self.text = repr(facts)
-        vars(self).update({name: tl.constexpr(v) if isinstance(v, int) else v for name, v in facts.items()})
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-_layer = functools.cache(Layer)
 
 
 @functools.cache
@@ -63,7 +50,7 @@ class _Launcher:
         self.padded_sides = [
             cdiv(side, block_size(side, 64)) * block_size(side, 64) for side in (features, outputs)
         ]
-        self.layer = _layer(
+        self.layer = layer_with(
             **functions._asdict(),
             features=features,
             terms=terms,

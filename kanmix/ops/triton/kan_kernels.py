@@ -5,7 +5,7 @@ copy is made. A layer with few outputs runs on the `small` kernels, where a lane
 are scalars. Any other runs on the `large` ones, where each term is the left operand of a product, and so stays
 in registers. Programs write sums of their own, with no atomics, so that results repeat exactly.
 
-A map is (address, strides), and `extent` is (rows, channels, height, width). `L` is the `Layer` of kan.py.
+A map is (address, strides), and `extent` is (rows, channels, height, width). `L` is a `Layer`.
 After its `L.terms` terms comes the constant 1, whose weights have the gradient of the bias. Spare rows and
 features repeat true ones, since a formula need not be finite at zero.
 """
@@ -13,6 +13,8 @@ features repeat true ones, since a formula need not be finite at zero.
 
 import triton
 import triton.language as tl
+
+from .layer import columns_of, entries_of, evaluate_term, store_table_sums
 
 
 @triton.jit
@@ -56,37 +58,6 @@ def _store(tensor, values, rows, features, extent, COUNT: tl.constexpr, L: tl.co
 
 
 @triton.jit
-def _columns(TERM: tl.constexpr, L: tl.constexpr):
-    """As values: Triton 3.6 cannot pass on a tuple of plain numbers."""
-    columns = ()
-    for k in tl.static_range(L.reads):
-        columns += (tl.full((), L.columns[TERM][k], tl.int32),)
-    return columns
-
-
-@triton.jit
-def _entries(table, columns, features, L: tl.constexpr):
-    row, entries = table + tl.minimum(features, L.features - 1) * L.table_width, ()
-    for k in tl.static_range(L.reads):
-        entries += (tl.load(row + tl.maximum(columns[k], 0)),)
-    return entries
-
-
-@triton.jit
-def _term(TERM: tl.constexpr, x, table, features, seed, dx, L: tl.constexpr):
-    """What `Terms` describes: the value, the new dx, and the gradients of the trained entries."""
-    return L.functions[L.kinds[TERM]](x, _entries(table, _columns(TERM, L), features, L), seed, dx)
-
-
-@triton.jit
-def _store_table_sums(sums, totals, term, columns, features, L: tl.constexpr):
-    """`sums` is (terms, columns, features)."""
-    for k in tl.static_range(L.width):
-        at = (term * L.table_width + columns[k]) * L.features + features
-        tl.store(sums + at, totals[k], (features < L.features) & (columns[k] >= 0))
-
-
-@triton.jit
 def small_forward(x_map, out_map, extent, table, weight, bias, L: tl.constexpr, ROWS: tl.constexpr):
     """One program for each tile of rows. `weight` is (features, terms, outputs)."""
     rows = _span(tl.program_id(0), ROWS, L)
@@ -97,7 +68,7 @@ def small_forward(x_map, out_map, extent, table, weight, bias, L: tl.constexpr, 
     for feature in range(L.features):
         x = _load(x_map, rows, feature, extent, L.features, L)
         for term in tl.static_range(L.terms):
-            value = _term(term, x, table, feature, x, x, L)[0]
+            value = evaluate_term(term, x, table, feature, x, x, L)[0]
             weights, added = weight + (feature * L.terms + term) * L.outputs, ()
             for o in tl.static_range(L.outputs):
                 added += (tl.fma(value, tl.load(weights + o), totals[o]),)
@@ -140,7 +111,7 @@ def small_backward(
             seed = grads[0] * weights[term * L.outputs]
             for o in tl.static_range(1, L.outputs):
                 seed = tl.fma(grads[o], weights[term * L.outputs + o], seed)
-            results = _term(term, x, table, feature, seed, dx, L)
+            results = evaluate_term(term, x, table, feature, seed, dx, L)
             dx = results[1]
             for o in tl.static_range(L.outputs):
                 new_weight += (tl.fma(results[0], grads[o], d_weight[term * L.outputs + o]),)
@@ -157,11 +128,11 @@ def small_backward(
         totals = ()
         for k in tl.static_range(L.width):
             totals += (tl.sum(d_table[term * L.width + k]),)
-        _store_table_sums(
+        store_table_sums(
             table_sums + share * (L.terms * L.table_width * L.features),
             totals,
             term,
-            _columns(term, L),
+            columns_of(term, L),
             feature,
             L,
         )
@@ -195,7 +166,7 @@ def large_forward(
         features = _span(block, INPUTS, L)
         x = _load(x_map, rows, features[None, :], extent, L.features, L)
         for term in tl.static_range(L.terms):
-            value = _term(term, x, table, features[None, :], x, x, L)[0]
+            value = evaluate_term(term, x, table, features[None, :], x, x, L)[0]
             weights = _weights(weight, term, features[:, None], outputs, L)
             total = tl.dot(value.to(weights.dtype), weights, total, input_precision=L.precision)
     total += tl.load(bias + outputs, outputs < L.outputs)
@@ -230,7 +201,7 @@ def large_input_gradient(
             seed = tl.dot(
                 grad, _weights(weight, term, features, outputs[:, None], L), input_precision=L.precision
             )
-            dx = _term(term, x, table, features, seed, dx, L)[1]
+            dx = evaluate_term(term, x, table, features, seed, dx, L)[1]
     if L.patch:
         dx += _load(grad_map, rows, features, extent, L.outputs, L)
     _store(dx_map, dx, rows, features, extent, L.features, L)
@@ -267,7 +238,7 @@ def large_parameter_gradient(
             chosen += (tl.where(term == each, L.columns[each][k], columns[k]),)
         columns = chosen
     entries, weights = (
-        _entries(table, columns, features[:, None], L),
+        entries_of(table, columns, features[:, None], L),
         _weights(weight, term, features[:, None], outputs, L),
     )
     first_x = _load(x_map, tl.zeros((1, 1), L.index_type), features[:, None], extent, L.features, L)
@@ -293,4 +264,4 @@ def large_parameter_gradient(
     at = ((share * L.features + features[:, None]) * (L.terms + 1) + term) * L.outputs + outputs
     tl.store(weight_sums + at, d_weight, (features[:, None] < L.features) & (outputs < L.outputs))
     table_sums += (share * tl.num_programs(1) + tl.program_id(1)) * (L.terms * L.table_width * L.features)
-    _store_table_sums(table_sums, d_table, term, columns, features, L)
+    store_table_sums(table_sums, d_table, term, columns, features, L)

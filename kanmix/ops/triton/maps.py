@@ -70,6 +70,12 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 @triton.jit
+def own_piece(channels, WIDTH: tl.constexpr):
+    """Counted over all the images."""
+    return (tl.program_id(0) // tl.cdiv(channels, WIDTH)).to(tl.int64)
+
+
+@triton.jit
 def own_part(channels, positions, span, pieces, WIDTH: tl.constexpr):
     """This program's image, its channels as a row, and the start and the end of its positions."""
     blocks = tl.cdiv(channels, WIDTH)
@@ -87,6 +93,15 @@ def tile(image, columns, start, stop, channels, positions, ROWS: tl.constexpr):
 
 
 @triton.jit
+def shifted(at, inside, start, down, right, across, channels, positions):
+    """A `tile` moved within its image, which is `across` wide, and which of its values are still inside."""
+    rows, step = start + tl.arange(0, at.shape[0])[:, None], down * across + right
+    column = rows % across + right
+    in_map = (column >= 0) & (column < across) & (rows + step >= 0) & (rows + step < positions)
+    return at + step * channels, inside & in_map
+
+
+@triton.jit
 def read(address, inside):
     return tl.load(address, inside, 0.0).to(tl.float32)
 
@@ -99,7 +114,7 @@ def write(address, values, inside):
 @triton.jit
 def store_sum(sums, index, COUNT: tl.constexpr, values, columns, channels):
     """Add up the rows of a tile, as this piece's sum number `index`. Returns that sum."""
-    piece = (tl.program_id(0) // tl.cdiv(channels, columns.shape[1])).to(tl.int64)
+    piece = own_piece(channels, columns.shape[1])
     total = tl.sum(values, 0, keep_dims=True)
     tl.store(sums + (piece * COUNT + index) * channels + columns, total, columns < channels)
     return total
