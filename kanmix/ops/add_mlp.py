@@ -16,8 +16,8 @@ from torch.utils.checkpoint import checkpoint
 
 from .add_scaled import add_scaled, branch_scale
 from .dispatch import (
-    cpu_kernels,
     is_channels_last,
+    kernels_for,
     needs_plain_gradients,
     plain_gradients,
     product_dtype,
@@ -31,8 +31,12 @@ RECOMPUTED_WIDTH = 64
 
 
 def plain_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    return _narrow(_widen(normed, w1, b1), w2, b2)
+
+
+def _widen(normed: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # As linear layers: a GPU's convolution would add each bias in a pass of its own.
-    return _narrow(F.linear(normed.permute(0, 2, 3, 1), w1.flatten(1), b1), w2, b2)
+    return F.linear(normed.permute(0, 2, 3, 1), weight.flatten(1), bias)
 
 
 def _narrow(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -45,8 +49,7 @@ def _lean_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) ->
         return plain_mlp(normed, w1, b1, w2, b2)
     if not torch.compiler.is_compiling():
         return _Mlp.apply(normed, w1, b1, w2, b2)
-    hidden = F.linear(normed.permute(0, 2, 3, 1), w1.flatten(1), b1)
-    return checkpoint(_narrow, hidden, w2, b2, use_reentrant=False, preserve_rng_state=False)
+    return checkpoint(_narrow, _widen(normed, w1, b1), w2, b2, use_reentrant=False, preserve_rng_state=False)
 
 
 def add_mlp(
@@ -131,7 +134,7 @@ class _AddMlp(torch.autograd.Function):
         if with_grad and any(ctx.needs_input_grad) and x.shape[1] > RECOMPUTED_WIDTH:
             hidden = x.new_empty(rows.shape[0], layers[1].shape[0])
         out = torch.empty_like(x, memory_format=torch.channels_last)
-        cpu_kernels("mlp").forward(
+        kernels_for("cpu", "mlp").forward(
             rows, _rows(normed), *_flat(*layers), branch_scale(scale, keep).contiguous(), hidden, _rows(out)
         )
         ctx.norm = norm and partial(F.group_norm, num_groups=norm.groups, eps=norm.eps)
@@ -151,7 +154,7 @@ class _AddMlp(torch.autograd.Function):
             )
             return grad, *found[1:], found[0], None, None, None
         trains = any(ctx.needs_input_grad[2:])
-        d_normed, *rest = cpu_kernels("mlp").backward(
+        d_normed, *rest = kernels_for("cpu", "mlp").backward(
             _rows(kept), _rows(normed), *_flat(*layers), scale, hidden, trains
         )
         rest = [d if d is None else d.view_as(p) for d, p in zip(rest, [*layers, scale], strict=True)]

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from .dispatch import (
-    cpu_kernels,
-    gpu_kernels,
     is_channels_last,
     is_small_for_a_gpu,
+    kernels_for,
     needs_plain_gradients,
     suit_cpu_kernels,
     suit_gpu_kernels,
@@ -39,7 +38,11 @@ def add_scaled(x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
 
 
 def _add(x: Tensor, branch: Tensor, scale: Tensor, on_gpu: bool) -> Tensor:
-    return gpu_kernels("add_scaled").forward(x, branch, scale) if on_gpu else torch.addcmul(x, scale, branch)
+    return (
+        kernels_for("triton", "add_scaled").forward(x, branch, scale)
+        if on_gpu
+        else torch.addcmul(x, scale, branch)
+    )
 
 
 class _AddScaled(torch.autograd.Function):
@@ -57,13 +60,13 @@ class _AddScaled(torch.autograd.Function):
         if needs_plain_gradients(grad):
             d_branch = grad * scale
         elif ctx.on_gpu:
-            return grad, *gpu_kernels("add_scaled").backward(grad, branch, scale), None
+            return grad, *kernels_for("triton", "add_scaled").backward(grad, branch, scale), None
         elif (
             suit_cpu_kernels(grad.shape[1], grad, branch, scale)
             and is_channels_last(branch)
             and scale.shape[1] > 1
         ):
-            return grad, *cpu_kernels("add_scaled").backward(grad, branch, scale), None
+            return grad, *kernels_for("cpu", "add_scaled").backward(grad, branch, scale), None
         else:
             d_branch = torch.mul(grad, scale, out=torch.empty_like(branch))
         return grad, d_branch, (grad * branch).sum_to_size(scale.shape), None

@@ -10,9 +10,8 @@ from einops import rearrange
 from torch import Tensor
 
 from .dispatch import (
-    cpu_kernels,
-    gpu_kernels,
     is_channels_last,
+    kernels_for,
     needs_plain_gradients,
     plain_gradients,
     suit_cpu_kernels,
@@ -74,7 +73,7 @@ class TapConvolution(torch.autograd.Function):
         ctx: Any, x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...], on_gpu: bool
     ) -> Tensor:
         ctx.save_for_backward(x, taps)
-        ctx.boxes, ctx.kernels = boxes, (gpu_kernels if on_gpu else cpu_kernels)("depthwise")
+        ctx.boxes, ctx.kernels = boxes, kernels_for("triton" if on_gpu else "cpu", "depthwise")
         return ctx.kernels.convolution(x, taps, boxes)
 
     @staticmethod

@@ -133,14 +133,14 @@ def is_channels_last(x: Tensor) -> bool:
     return x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
 
 
-@functools.cache
-def cpu_kernels(name: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.cpu.{name}")  # on first use: it loads LLVM
+def channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
 
 
 @functools.cache
-def gpu_kernels(name: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.triton.{name}")  # on first use: it loads Triton
+def kernels_for(path: str, op: str) -> ModuleType:
+    """An op's 'cpu' or 'triton' kernels. On first use, so that importing kanmix loads neither LLVM nor Triton."""
+    return importlib.import_module(f"{__package__}.{path}.{op}")
 
 
 def needs_plain_gradients(grad: Tensor) -> bool:

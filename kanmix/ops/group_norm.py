@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .dispatch import (
-    gpu_kernels,
+    channels_last,
     is_channels_last,
     is_small_for_a_gpu,
+    kernels_for,
     needs_plain_gradients,
     plain_gradients,
     product_dtype,
@@ -46,7 +47,7 @@ def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
 
 def in_format_of(x: Tensor, normed: Tensor) -> Tensor:
     """CUDA's GroupNorm gives a contiguous map, whatever it takes."""
-    return normed.contiguous(memory_format=torch.channels_last) if is_channels_last(x) else normed
+    return channels_last(normed) if is_channels_last(x) else normed
 
 
 def _plain(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
@@ -56,7 +57,7 @@ def _plain(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
 class _GroupNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-        out, moments = gpu_kernels("group_norm").forward(x, weight, bias, eps, dtype)
+        out, moments = kernels_for("triton", "group_norm").forward(x, weight, bias, eps, dtype)
         ctx.save_for_backward(x, weight, bias, moments)
         ctx.eps = eps
         return out
@@ -66,4 +67,4 @@ class _GroupNorm(torch.autograd.Function):
         x, weight, bias, moments = ctx.saved_tensors
         if needs_plain_gradients(grad):
             return *plain_gradients(partial(_plain, eps=ctx.eps), (x, weight, bias), grad.float()), None, None
-        return *gpu_kernels("group_norm").backward(x, weight, moments, grad), None, None
+        return *kernels_for("triton", "group_norm").backward(x, weight, moments, grad), None, None

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,9 +15,8 @@ from ..errors import KanmixError, unknown
 from .dispatch import (
     KERNEL_DTYPES,
     are_ordinary,
-    cpu_kernels,
-    gpu_kernels,
     is_channels_last,
+    kernels_for,
     may_fuse,
     plain_gradients,
     product_dtype,
@@ -173,11 +171,9 @@ def _kernel_for(x: Tensor) -> str:
 def _compiling_obstacle(kernel: str, device: torch.device, key: str, *layer: Any) -> str | None:
     if (length := FORMULAS[key].length) > LONGEST_FORMULA[kernel]:
         return f"the basis takes {length} steps for a value, and the kernel at most {LONGEST_FORMULA[kernel]}"
-    return failure_of(_kernels(kernel).rehearse, device, key, *layer) if kernel == "triton" else None
-
-
-def _kernels(path: str) -> ModuleType:
-    return gpu_kernels("kan") if path == "triton" else cpu_kernels("kan")
+    return (
+        failure_of(kernels_for(kernel, "kan").rehearse, device, key, *layer) if kernel == "triton" else None
+    )
 
 
 # The kernels as ops, for torch.compile, fake tensors and batches of gradients.
@@ -214,7 +210,7 @@ def _forward(x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, *options: A
         raise KanmixError(f"The KAN layer's input is on {x.device}, and its weight on {weight.device}.")
     out = _empty_output(x, table, weight, bias, *options)
     if out.numel():
-        _kernels(path).forward(formula, x, table, weight, bias, out, patch_size, dot_dtype)
+        kernels_for(path, "kan").forward(formula, x, table, weight, bias, out, patch_size, dot_dtype)
     return out
 
 
@@ -229,7 +225,9 @@ def _backward(x: Tensor, table: Tensor, weight: Tensor, grad: Tensor, *options: 
     if not grad.numel():
         return _zero_gradients(x, table, weight)
     (key, patch_size, path, dot_dtype), dx = options, torch.empty_like(x)
-    return dx, *_kernels(path).backward(FORMULAS[key], x, table, weight, grad, dx, patch_size, dot_dtype)
+    return dx, *kernels_for(path, "kan").backward(
+        FORMULAS[key], x, table, weight, grad, dx, patch_size, dot_dtype
+    )
 
 
 def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .dispatch import (
-    cpu_kernels,
-    gpu_kernels,
     is_channels_last,
+    kernels_for,
     may_fuse,
     needs_plain_gradients,
     plain_gradients,
@@ -75,7 +74,7 @@ class _Node(torch.autograd.Function):
         ctx: Any, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, formula: Formula, path: str
     ) -> Tensor:
         ctx.save_for_backward(x, table, weight, bias)
-        ctx.formula, ctx.kernels = formula, (gpu_kernels if path == "triton" else cpu_kernels)("kan_conv")
+        ctx.formula, ctx.kernels = formula, kernels_for(path, "kan_conv")
         return ctx.kernels.forward(formula, x, table, weight, bias)
 
     @staticmethod

@@ -5,8 +5,9 @@ import functools
 import torch
 from torch import Tensor
 
+from ..dispatch import channels_last
 from .llvm_writer import Kernel, Writer, host_lanes
-from .maps import channels_last, share_count
+from .maps import share_count
 
 
 @functools.cache

@@ -11,10 +11,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from ..dispatch import channels_last
 from ..expressions import Evaluation, Expression, Node, X, gradients
 from ..formula import Formula
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer, host_lanes
-from .maps import channels_last, share_count
+from .maps import share_count
 from .vector_math import PRIMITIVES
 
 BAND = 16

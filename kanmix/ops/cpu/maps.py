@@ -8,7 +8,3 @@ _VALUES_FOR_A_THREAD = 1 << 15
 
 def share_count(x: Tensor) -> int:
     return max(1, min(torch.get_num_threads(), x.numel() // _VALUES_FOR_A_THREAD))
-
-
-def channels_last(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)

@@ -5,7 +5,8 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from .maps import channels_last, divide, map_kernel, own_part, read, store_sum, tile, write
+from ..dispatch import channels_last
+from .maps import divide, map_kernel, own_part, read, store_sum, tile, write
 
 
 @map_kernel

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .maps import channels_last, divide, map_kernel, own_part, read, shifted, store_sum, tile, write
+from ..dispatch import channels_last
+from .maps import divide, map_kernel, own_part, read, shifted, store_sum, tile, write
 
 Boxes = tuple[tuple[int, int], ...]
 

@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .maps import MOST_FOR_AN_IMAGE, channels_last, divide, map_kernel, own_part, read, store_sum, tile, write
+from ..dispatch import channels_last
+from .maps import MOST_FOR_AN_IMAGE, divide, map_kernel, own_part, read, store_sum, tile, write
 
 
 @triton.jit

@@ -9,11 +9,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..dispatch import product_dtype
+from ..dispatch import channels_last, product_dtype
 from ..formula import Formula
 from .layer import Layer, columns_of, evaluate_term, layer_with, store_table_sums
 from .maps import (
-    channels_last,
     divide,
     map_kernel,
     own_part,

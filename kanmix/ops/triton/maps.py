@@ -65,10 +65,6 @@ def divide(shape: torch.Size) -> Division:
     return Division(channels, positions, span, cdiv(positions, span), images, width)
 
 
-def channels_last(x: Tensor) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last)
-
-
 @triton.jit
 def own_piece(channels, WIDTH: tl.constexpr):
     """Counted over all the images."""
