@@ -17,6 +17,8 @@ from .dispatch import (
     suit_cpu_kernels,
 )
 
+Boxes = tuple[tuple[int, int], ...]
+
 
 def plain_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> Tensor:
     padding = [weight.shape[2] // 2 * dilation, weight.shape[3] // 2 * dilation]
@@ -54,7 +56,7 @@ def _on_each_lattice(convolve: Callable[[Tensor], Tensor], x: Tensor, step: int)
     return joined[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
-def _plain_taps(x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...]) -> Tensor:
+def _plain_taps(x: Tensor, taps: Tensor, boxes: Boxes) -> Tensor:
     dtype = torch.promote_types(x.dtype, taps.dtype)
     x, taps = x.to(dtype), taps.to(dtype)
     *filters, bias = taps.transpose(1, 2).flatten(0, 1).split([h * w for h, w in boxes] + [1], dim=1)
@@ -69,9 +71,7 @@ class TapConvolution(torch.autograd.Function):
     """The kernels, for autograd. `cpu/depthwise.py` describes `taps` and `boxes`."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, taps: Tensor, boxes: tuple[tuple[int, int], ...], on_gpu: bool
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, taps: Tensor, boxes: Boxes, on_gpu: bool) -> Tensor:
         ctx.save_for_backward(x, taps)
         ctx.boxes, ctx.kernels = boxes, kernels_for("triton" if on_gpu else "cpu", "depthwise")
         return ctx.kernels.convolution(x, taps, boxes)

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from .triton import triton_obstacle
 
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
-#: The channels that the programs of one image can cover: see `triton/maps.py`.
-_WIDEST_ON_GPU = 512 * 64
+#: How far `triton/maps.py` may divide one image.
+MOST_GPU_PROGRAMS, MOST_CHANNELS_FOR_A_PROGRAM = 512, 64
 #: On a smaller map, a GPU does PyTorch's operations in less time than Python takes to launch ours.
 LEAST_GPU_VALUES = 1 << 22
 
@@ -112,7 +112,7 @@ def suit_gpu_kernels(maps: Sequence[Tensor], *others: Tensor) -> bool:
         and all(tensor.dtype in KERNEL_DTYPES and tensor.device == device for tensor in tensors)
         and all(each.shape == x.shape and is_channels_last(each) for each in maps)
         and 0 < x.numel() < 2**31 * x.shape[0]
-        and x.shape[1] <= _WIDEST_ON_GPU
+        and x.shape[1] <= MOST_GPU_PROGRAMS * MOST_CHANNELS_FOR_A_PROGRAM
         and triton_obstacle(device) is None
     )
 

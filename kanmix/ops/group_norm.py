@@ -36,7 +36,7 @@ def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
         and weight is not None
         and bias is not None
         and suit_gpu_kernels((x,), weight, bias)
-        and not is_small_for_a_gpu(x)
+        and not is_small_for_a_gpu(x)  # second, or it would bound the sizes of a traced graph
         and weight.shape == bias.shape == x.shape[1:2]  # a misfit is PyTorch's to report
     ):
         normed = F.group_norm(x, *norm)

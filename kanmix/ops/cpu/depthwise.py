@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from ..depthwise import Boxes
 from ..dispatch import channels_last
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer, host_lanes
 from .maps import share_count
 
-Boxes = tuple[tuple[int, int], ...]
 RUN = 8  # neighbouring outputs, which share their loads
 
 

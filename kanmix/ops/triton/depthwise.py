@@ -9,10 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..depthwise import Boxes
 from ..dispatch import channels_last
 from .maps import divide, map_kernel, own_part, read, shifted, store_sum, tile, write
-
-Boxes = tuple[tuple[int, int], ...]
 
 
 @triton.jit

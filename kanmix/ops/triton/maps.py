@@ -13,11 +13,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..dispatch import MOST_CHANNELS_FOR_A_PROGRAM, MOST_GPU_PROGRAMS
 from .launching import block_size, cdiv, launch, tuned
 
 PROGRAMS = 2048  # enough to fill a large GPU twice
-MOST_FOR_AN_IMAGE = tl.constexpr(512)
-_WIDEST, _TILE_VALUES = 64, 1024
+MOST_FOR_AN_IMAGE = tl.constexpr(MOST_GPU_PROGRAMS)
+_TILE_VALUES = 1024
 
 #: For a kernel that ends in (channels, positions, span, pieces, WIDTH, ROWS). One compilation serves every size.
 map_kernel = triton.jit(do_not_specialize=["positions", "span", "pieces", "across"])
@@ -58,7 +59,7 @@ class Division(NamedTuple):
 @functools.lru_cache(1024)
 def divide(shape: torch.Size) -> Division:
     images, channels, positions = shape[0], shape[1], shape[2] * shape[3]
-    width = block_size(channels, _WIDEST)
+    width = block_size(channels, MOST_CHANNELS_FOR_A_PROGRAM)
     pieces = min(cdiv(PROGRAMS, images), MOST_FOR_AN_IMAGE.value) // cdiv(channels, width)
     rows = _TILE_VALUES // width
     span = rows * max(4, cdiv(positions, rows * max(1, pieces)))
