@@ -23,6 +23,7 @@ from .fixed.random_mixing import RandomMixing
 from .fixed.shift import SpatialShift
 from .kan.axis import AxisMixer
 from .kan.contrast import ContrastConv
+from .kan.contrast_kan import ContrastKAN
 from .kan.conv import KANConv
 from .kan.low_rank import LowRankGlobal
 from .kan.multipatch import MultiPatchRBFKAN, MultiPatchRBFKANPlus
@@ -37,6 +38,7 @@ __all__ = [
     "AxisMixer",
     "ChannelAttention",
     "ContrastConv",
+    "ContrastKAN",
     "DepthwiseConv",
     "FocalModulation",
     "GatedConv",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import interpolate, special
 
 from kanmix import KanmixError
-from kanmix.bases import RBF, BSpline, Chebyshev, Fourier, Legendre, ReLUHinge, Wavelet
+from kanmix.bases import RBF, BSpline, Chebyshev, Fourier, Legendre, MirroredHinge, ReLUHinge, Wavelet
 
 X = np.linspace(-5, 7, 241)
 
@@ -99,6 +99,15 @@ def test_fourier(period):
 def test_hinges():
     expected = np.stack([X**0, (X - 1) / 4, *(np.maximum(X - knot, 0) / 4 for knot in (0, 1, 2))], 1)
     np.testing.assert_allclose(values(ReLUHinge(1, 5, (-1, 3))), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_mirrored_hinges(constant):
+    hinges = [np.maximum(side * (X - 1) - knot, 0) / 2 for knot in (0, 1) for side in (1, -1)]
+    expected = np.stack([X**0] * constant + hinges, 1)
+    np.testing.assert_allclose(
+        values(MirroredHinge(1, 4 + constant, (-1, 3), constant)), expected, atol=1e-12
+    )
 
 
 def test_bumps_follow_from_the_gaussian():

@@ -45,9 +45,13 @@ PLUS = dict(
     gather=dict(type="DepthwiseConv", kernel_size=5, bias=False),
     norm="Norm",
 )
+CONTRAST_KAN = dict(contrast="ContrastConv", conv=dict(type="KANConv", kernel_size=5), norm="Norm")
 
 
-@pytest.mark.parametrize("name, parts", [("MultiPatchRBFKAN", PAPER), ("MultiPatchRBFKANPlus", PLUS)])
+@pytest.mark.parametrize(
+    "name, parts",
+    [("MultiPatchRBFKAN", PAPER), ("MultiPatchRBFKANPlus", PLUS), ("ContrastKAN", CONTRAST_KAN)],
+)
 def test_the_papers_mixer_and_ours_are_chains(name, parts):
     x, mixers = torch.randn(2, 8, 5, 7), []
     for cfg in (name, dict(type="Chain", parts=parts), dict(type="Chain", parts=list(parts.values()))):
@@ -56,6 +60,12 @@ def test_the_papers_mixer_and_ours_are_chains(name, parts):
     shipped, named, listed = mixers
     torch.testing.assert_close(named.state_dict(), shipped.state_dict(), rtol=0, atol=0)
     assert torch.equal(named(x), shipped(x)) and torch.equal(listed(x), shipped(x))
+
+
+def test_contrast_kans_arguments_reach_its_parts():
+    basis, norm = dict(type="RBF", num_bases=2), dict(type="GN", num_groups=2)
+    mixer = build("ContrastKAN", kernel_size=7, basis=basis, silu=True, norm=norm)
+    assert mixer.conv.weight.shape == (8, 3, 7, 7) and mixer.norm.num_groups == 2
 
 
 def test_the_parts_follow_their_formulas():
