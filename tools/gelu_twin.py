@@ -8,13 +8,8 @@ import kanmix
 
 @kanmix.MIXERS.register_module()
 def GELUTwin(dim: int, grid_size: tuple[int, int]) -> nn.Module:
-    parts = dict(
-        contrast="ContrastConv",
-        act="Activation",
-        gather=dict(type="DepthwiseConv", kernel_size=5),
-        norm="Norm",
-    )
-    twin = kanmix.build_mixer(dict(type="Chain", parts=parts), dim, grid_size)
+    config = dict(type="MultiPatchRBFKANPlus", patch="Activation", gather=dict(bias=True))
+    twin = kanmix.build_mixer(config, dim, grid_size)
     window = torch.hann_window(7, periodic=False)[1:-1]
     with torch.no_grad():
         twin.get_parameter("gather.conv.weight").mul_(0.2).add_(0.1 * window.outer(window))
