@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..errors import KanmixError, listing, unknown
 from .boxes import checked_boxes
-from .description import Description
+from .description import Description, Sample
 from .folders import Tree, read_tree
 from .formats import FORMATS, earlier
 from .mask_values import with_values
@@ -142,6 +142,23 @@ def _checked(reading: Description, task: str | None) -> Description:
     return with_values(description, class_names(tree)) if reading.task == "masks" else description
 
 
+def _without_labels(reading: Description) -> Description:
+    parts = {
+        split: replace(part, samples=[Sample(each.file, spelling=each.spelling) for each in part.samples])
+        for split, part in reading.parts.items()
+    }
+    return Description(reading.tree, parts, [], reading.has_splits, format=reading.format, task="images")
+
+
+def _images(folder: str | os.PathLike[str], data_format: str | None, classes: Sequence[str]) -> Description:
+    """For a job that needs no labels, and reports an accuracy where there are classes."""
+    with suppress(KanmixError):
+        return describe(folder, "classes", data_format, classes)
+    tree = read_tree(folder)
+    reading = readings_of(tree, None, data_format)[0]
+    return tree.once((reading, "images"), lambda: _without_labels(reading))
+
+
 def describe(
     folder: str | os.PathLike[str],
     task: str | None = None,
@@ -152,7 +169,8 @@ def describe(
     """The one description of a folder of labelled images. Where two are possible, an error names both.
 
     Args:
-        task: 'classes', 'boxes' or 'masks'. By default the folder tells it.
+        task: 'classes', 'boxes' or 'masks'. By default the folder tells it. 'images' gives the classes where
+            the folder has them, and otherwise its images with no labels, under that task.
         data_format: one of `FORMATS`, to choose between readings.
         classes: those of a run. A reading that gives no others comes first.
         settled: the format of that run, which is taken without question if it gives no other classes.
@@ -169,6 +187,8 @@ def describe(
     """
     if data_format is not None and data_format not in FORMATS:
         raise unknown("data format", data_format, FORMATS)
+    if task == "images":
+        return _images(folder, data_format, classes)
     if data_format and task not in (None, gives := FORMATS[data_format].task):
         raise KanmixError(f"The data format {data_format!r} gives {gives}, and this config learns {task}.")
     tree = read_tree(folder)

@@ -26,6 +26,7 @@ class FolderSplit:
     metainfo: dict[str, Any]
     #: What decides the labels, besides the files.
     meaning: Any
+    needs_labels = True
 
     def take(
         self,
@@ -45,7 +46,7 @@ class FolderSplit:
         self.description, self.split, self.trained_on = description, split, trained_on
         share = slice(rank, None, world_size) if verify else None
         self.part = take_split(description, split, split_seed, trained_on, share)
-        if split in TRAINING_SPLITS:
+        if split in TRAINING_SPLITS and self.needs_labels:
             check_can_learn(description, self.part)
         elif not self.part.samples:
             raise KanmixError(
@@ -75,6 +76,7 @@ class ImageFolder(FolderSplit, BaseDataset):
     Args:
         classes: the names in the order of their labels. By default, those of the training split.
         data_format: as for `--data-format`.
+        needs_labels: if false, any folder of images will do, and the items have no `gt_label`.
     """
 
     def __init__(
@@ -85,17 +87,23 @@ class ImageFolder(FolderSplit, BaseDataset):
         split_seed: int = 0,
         verify: bool = True,
         data_format: str | None = None,
+        needs_labels: bool = True,
         **kwargs: Any,
     ) -> None:
-        description = describe(data_root, "classes", data_format, classes or (), earlier.NAME)
+        self.needs_labels = needs_labels
+        task = "classes" if needs_labels else "images"
+        description = describe(data_root, task, data_format, classes or (), earlier.NAME)
         kwargs = self.take(description, split, split_seed, verify, **kwargs)
         self.meaning = list(classes or description.classes)
         # For a checkpoint that has no record of its data, this tells the folder that it was trained on.
         metainfo = dict(folders=[str(description.tree.root)], **kwargs.pop("metainfo", {}))
-        BaseDataset.__init__(self, ann_file="", metainfo=metainfo, classes=self.meaning, **kwargs)
+        BaseDataset.__init__(self, ann_file="", metainfo=metainfo, classes=self.meaning or None, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        labels, path = self.description.label_numbers(self.part, self.CLASSES), self.description.tree.path
+        path = self.description.tree.path
+        if not self.needs_labels:
+            return [dict(img_path=path(file)) for file in self.part.files]
+        labels = self.description.label_numbers(self.part, self.CLASSES)
         samples = sorted(self.part.samples, key=lambda sample: labels[str(sample.label)])
         return [dict(img_path=path(sample.file), gt_label=labels[str(sample.label)]) for sample in samples]
 

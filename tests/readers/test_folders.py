@@ -270,3 +270,20 @@ def test_a_config_with_classes_and_no_format_keeps_the_splits_of_0_2_0(places, o
         assert len(found["train"]) == 4 * len(found["val"]) and {
             f.split("/")[0] for f, _ in found["val"]
         } <= {"train", *CLASSES}
+
+
+@pytest.mark.parametrize(
+    "files, task, train",
+    [
+        ([f"{index}.png" for index in range(5)], "images", 4),
+        (["train/0.png", "train/1.png", "val/0.png"], "images", 2),
+        ([f"{kind}/{index}.png" for kind in ("images", "masks") for index in range(5)], "images", 4),
+        ([f"{name}/{index}.png" for name in "ab" for index in range(5)], "classes", 8),
+        ([f"only/{index}.png" for index in range(5)], "classes", 4),
+    ],
+)
+def test_a_job_that_needs_no_labels_takes_any_folder_of_images(files, task, train, tmp_path):
+    description = describe(write_files(tmp_path, files), "images")
+    assert description.task == task and not any("masks" in sample.file for sample in description.samples)
+    dataset = ImageFolder(str(tmp_path), data_format=description.format, needs_labels=False)
+    assert len(dataset) == train and "gt_label" not in dataset.get_data_info(0)
