@@ -4,9 +4,11 @@ from . import preflight  # noqa: F401
 
 # isort: split
 from . import analysis, bases, mixers, openmmlab
+from .check import check_mixer
 from .checkpoints import load_weights
 from .distillation import distill, start_as_average
 from .errors import KanmixError
+from .exporting.writing import export_model
 from .kan import (
     KAN,
     KANLinear,
@@ -21,15 +23,14 @@ from .kan import (
     set_kan_path,
     update_grid,
 )
-from .models import ViK
+from .openmmlab.swap_mixers import SwapMixers
+from .openmmlab.vik import ViK
 from .plugins import load_installed_plugins
 from .registry import BASES, MIXERS, build_mixer, list_mixers
-from .runs.check import check_mixer
 from .runs.swap import SwapResult, swap_pretrained
 from .runs.trained import load_model
 from .swap import (
     Site,
-    SwapMixers,
     SwapReport,
     SwapRule,
     graft_mixers,
@@ -58,6 +59,7 @@ __all__ = [
     "check_mixer",
     "distill",
     "edge_importance",
+    "export_model",
     "fit_samples",
     "graft_mixers",
     "kan_layers",

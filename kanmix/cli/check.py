@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..runs.check import check_mixer
+    from ..check import check_mixer
 
     grid_size = args.grid_size[0] if len(args.grid_size) == 1 else args.grid_size
     report = check_mixer(read_value(args.mixer), args.dim, grid_size, onnx=args.onnx)

@@ -1,4 +1,4 @@
-"""ViK, as an OpenMMLab backbone and as a timm model."""
+"""ViK, as a backbone and as a timm model."""
 
 from .timm_vik import ViKClassifier
 from .vik import ViK

@@ -1,4 +1,4 @@
-"""The stem and stages of ViK, which its OpenMMLab and timm classes share."""
+"""The stem and stages of ViK, which its backbone and its timm model share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

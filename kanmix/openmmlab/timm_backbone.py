@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..checkpoints.pretrained import check_timm_model, load_pretrained
 from ..errors import KanmixError, check_size
 from ..modes import evaluating
-from ..swap.from_config import check_init_cfg
 from ..swap.overriding import overriding
+from .swap_mixers import check_init_cfg
 
 _PROBED_SIZE = (256, 256)
 #: A stride within this factor of the wanted one is that one, but for rounding at the borders.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import timm
 import torch
 
+from ..check.run import DIM, GRID_SIZE
 from ..cost import count_operations, count_parameters
 from ..openmmlab.config import CONFIG_ROOT, shipped_configs
 from ..registry import BASES, MIXERS, build_mixer, shipped_family
-from .check import DIM, GRID_SIZE
 
 Rows = list[list[str]]
 

@@ -9,10 +9,12 @@ from mmengine.config import ConfigDict
 
 from ..errors import KanmixError, check_size
 from ..exporting import METADATA_VERSION
-from ..exporting.graphs import ClassifierGraph, Graph, OnPhotos
-from ..exporting.preprocessing import UNKNOWN, Preprocessing
+from ..exporting.graphs import Graph
+from ..exporting.writing import ExportReport, check_out, export_graph
 from ..openmmlab.config import is_dense
-from ..openmmlab.export import ExportReport, check_out, export_graph
+from ..openmmlab.export.classifier import ClassifierGraph
+from ..openmmlab.export.photos import OnPhotos
+from ..openmmlab.export.preprocessing import UNKNOWN, Preprocessing
 from .class_names import class_facts
 from .trained import Trained, TrainedOptions
 
@@ -73,10 +75,10 @@ def _whole_graph(trained: Trained) -> Graph:
     if not is_dense(trained.cfg):
         return ClassifierGraph(trained.model("cpu"))
     if trained.cfg.default_scope == "mmseg":
-        from ..exporting.segmenter import SegmenterGraph
+        from ..openmmlab.export.segmenter import SegmenterGraph
 
         return SegmenterGraph(trained.model("cpu"))
-    from ..exporting.retinanet import RetinaNetGraph
+    from ..openmmlab.export.retinanet import RetinaNetGraph
 
     return RetinaNetGraph(trained.model("cpu"))
 

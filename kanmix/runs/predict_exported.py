@@ -14,8 +14,8 @@ from ..devices import check_device
 from ..errors import KanmixError
 from ..exporting import METADATA_VERSION
 from ..exporting.formats import format_of
-from ..exporting.graphs import for_photo
-from ..exporting.preprocessing import Preprocessing
+from ..openmmlab.export.photos import for_photo
+from ..openmmlab.export.preprocessing import Preprocessing
 from .batches import Predictor
 
 

@@ -16,9 +16,9 @@ from ..checkpoints.run_folder import is_run
 from ..checkpoints.settings import by_dotted_key, recorded_settings
 from ..checkpoints.swapped import weights_file
 from ..errors import KanmixError
-from ..models import ViK
 from ..models.arch import PRESETS, resolve_arch
 from ..openmmlab.config import is_dense, load_config, nested_dicts
+from ..openmmlab.vik import ViK
 from ..registry import PartConfig
 from .config_parts import configured_metainfo, source_dataset
 from .data_config import default_config

@@ -2,7 +2,6 @@
 
 from . import hosts  # noqa: F401
 from .core import graft_mixers, swap_mixers
-from .from_config import SwapMixers
 from .loading import load_swapped
 from .report import SwapReport
 from .rule import SwapRule, register_swap_rule
@@ -10,7 +9,6 @@ from .sites import Site
 
 __all__ = [
     "Site",
-    "SwapMixers",
     "SwapReport",
     "SwapRule",
     "graft_mixers",

@@ -14,7 +14,7 @@ from PIL import Image
 
 import kanmix.openmmlab  # noqa: F401  (registers LoadImage)
 from kanmix import KanmixError
-from kanmix.exporting.preprocessing import Preprocessing
+from kanmix.openmmlab.export.preprocessing import Preprocessing
 
 SIDES = st.integers(8, 40)
 FITS = st.one_of(

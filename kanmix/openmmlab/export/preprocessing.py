@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import KanmixError, check_size
+from ...errors import KanmixError, check_size
+from ...exporting.graphs import Size
 
-Size = tuple[int, int]
 Step = Mapping[str, Any]
 
 #: The step that stands for the pipeline of a config that has none.

@@ -17,9 +17,9 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
 from ..errors import KanmixError, check_size
-from ..exporting.formats import format_of
-from ..exporting.graphs import Graph, Outputs, as_tuple
 from ..files import check_absent, replacing
+from .formats import format_of
+from .graphs import Graph, Outputs, as_tuple
 
 #: The largest difference from PyTorch that passes; times an output's largest value, where that is over 1.
 TOLERANCE = 1e-4
@@ -57,8 +57,7 @@ def export_model(
         metadata: kept in the file as JSON, under the key `kanmix`.
 
     Examples:
-        >>> from kanmix.openmmlab.export import export_model
-        >>> export_model(torch.nn.Conv2d(3, 8, 3), "model.pt2", size=16).input_shape
+        >>> kanmix.export_model(torch.nn.Conv2d(3, 8, 3), "model.pt2", size=16).input_shape
         ('batch', 3, 'height', 'width')
     """
     check_out(Path(out), overwrite)

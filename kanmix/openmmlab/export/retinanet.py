@@ -12,9 +12,9 @@ from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 from torchvision.ops import nms
 
-from ..errors import KanmixError
-from .graphs import Graph, Outputs, padded
-from .preprocessing import Size
+from ...errors import KanmixError
+from ...exporting.graphs import Graph, Outputs, Size
+from .padding import padded
 
 #: Of two boxes with nearly one score, either may be the one that is kept.
 _AGREEING = 0.95

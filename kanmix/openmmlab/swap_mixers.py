@@ -12,10 +12,10 @@ from ..checkpoints.pretrained import load_pretrained
 from ..checkpoints.swapped import Swap
 from ..errors import KanmixError
 from ..registry import PartConfig
-from .adapters import adapter_of
-from .core import apply_swap
-from .host_init import HostInit
-from .sites import Where, find_sites
+from ..swap.adapters import adapter_of
+from ..swap.core import apply_swap
+from ..swap.host_init import HostInit
+from ..swap.sites import Where, find_sites
 
 
 # The root registry, so that a bare type='SwapMixers' resolves under mmpretrain, mmdet and mmseg alike.

@@ -9,9 +9,9 @@ from mmseg.models.utils import Upsample
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 
-from ..errors import KanmixError
-from .graphs import Graph, Outputs, padded
-from .preprocessing import Size
+from ...errors import KanmixError
+from ...exporting.graphs import Graph, Outputs, Size
+from .padding import padded
 
 
 class SegmenterGraph(Graph):
