@@ -1,4 +1,4 @@
-"""Composable token mixers for MetaFormer backbones. Importing it registers them with mmengine and timm."""
+"""Composable token mixers for MetaFormer backbones. Importing it registers them with timm and OpenMMLab."""
 
 import importlib
 import os

@@ -1,9 +1,9 @@
-"""The public names. Importing this registers every part with mmengine and timm."""
+"""The public names. Importing this registers every part with timm, and with OpenMMLab where that is installed."""
 
-from . import preflight  # noqa: F401
+import sys
+import warnings
 
-# isort: split
-from . import analysis, bases, mixers, openmmlab
+from . import analysis, bases, extras, mixers, models
 from .check import check_mixer
 from .checkpoints import load_weights
 from .distillation import distill, start_as_average
@@ -23,12 +23,8 @@ from .kan import (
     set_kan_path,
     update_grid,
 )
-from .openmmlab.swap_mixers import SwapMixers
-from .openmmlab.vik import ViK
 from .plugins import load_installed_plugins
 from .registry import BASES, MIXERS, build_mixer, list_mixers
-from .runs.swap import SwapResult, swap_pretrained
-from .runs.trained import load_model
 from .swap import (
     Site,
     SwapReport,
@@ -68,7 +64,6 @@ __all__ = [
     "load_swapped",
     "load_weights",
     "mixers",
-    "openmmlab",
     "prune_edges",
     "prune_nodes",
     "record_inputs",
@@ -81,5 +76,24 @@ __all__ = [
     "swap_pretrained",
     "update_grid",
 ]
+
+_is_in_openmmlab = "mmengine.runner" in sys.modules  # as under its train.py
+try:
+    from . import openmmlab  # noqa: F401
+    from .openmmlab.swap_mixers import SwapMixers
+    from .openmmlab.vik import ViK
+    from .runs.swap import SwapResult, swap_pretrained
+    from .runs.trained import load_model
+except Exception as error:  # OpenMMLab is absent or broken, and all the rest works without it
+    if not isinstance(error, extras.MissingExtraError):
+        extras.failures["train"] = error
+    globals()["ViK"] = models.ViK
+    for _name in __all__:
+        globals().setdefault(_name, extras.stand_in("train", f"kanmix.{_name}"))
+    if _is_in_openmmlab:  # OpenMMLab would only say that it does not know our types
+        try:
+            extras.require("train", "Registering with OpenMMLab")
+        except extras.MissingExtraError as missing:
+            warnings.warn(str(missing), stacklevel=1)
 
 load_installed_plugins()

@@ -33,7 +33,7 @@ def listing(names: Iterable[str], separator: str = "; ") -> str:
     """The first few names in order, and how many more there are."""
     ordered = sorted(names)
     more = len(ordered) - _LISTED_NAMES
-    return separator.join(ordered[:_LISTED_NAMES] + [f"and {more} more"] * (more > 0))
+    return separator.join([*ordered[:_LISTED_NAMES], f"and {more} more"] if more > 0 else ordered)
 
 
 def check_int(name: str, value: Any, minimum: int = 1) -> int:

@@ -1,10 +1,9 @@
 """The registries of bases and mixers, and building from them with every argument checked."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from mmengine.registry import Registry
 from torch import nn
 
 from .errors import KanmixError, check_int, check_size, unknown
@@ -43,42 +42,80 @@ def check_arguments(factory: Callable[..., Any], given: Iterable[str]) -> None:
         raise KanmixError(f"{factory.__name__} needs the argument {missing[0]!r}.")
 
 
-def _find(config: Mapping[str, Any], registry: Registry) -> Callable[..., Any]:
-    if "type" not in config:
-        allowed = ", ".join(sorted(registry.module_dict))
-        raise KanmixError(f"The {registry.name} config {config!r} has no 'type'. Allowed: {allowed}.")
-    kind = config["type"]
-    factory = kind if callable(kind) else registry.module_dict.get(str(kind))
-    if factory is None:
-        raise unknown(f"{registry.name} type", kind, registry.module_dict)
-    return factory
+class Registry:
+    """Classes or functions by name, with the interface of mmengine's `Registry`."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.module_dict: dict[str, Callable[..., Any]] = {}
 
-def _build(cfg: PartConfig, registry: Registry, default_args: Mapping[str, Any] | None = None) -> Any:
-    arguments = {**(default_args or {}), **as_config(cfg)}
-    factory = _find(arguments, registry)
-    del arguments["type"]
-    check_arguments(factory, arguments)
-    return factory(**arguments)
+    def __contains__(self, name: str) -> bool:
+        return name in self.module_dict
 
+    def __len__(self) -> int:
+        return len(self.module_dict)
 
-class _MixerRegistry(Registry):
-    """A shipped mixer gives up its name to a user's, so that a new release breaks no one's plug-in."""
+    def __repr__(self) -> str:
+        return f"Registry({self.name!r}: {', '.join(sorted(self.module_dict))})"
 
-    def register_module(self, name: Any = None, force: bool = False, module: Any = None) -> Any:
-        register = super().register_module(name, force)
+    def get(self, name: str) -> Callable[..., Any] | None:
+        return self.module_dict.get(name)
 
-        def register_in_place_of_ours(factory: Any) -> Any:
+    def register_module(
+        self, name: str | Sequence[str] | None = None, force: bool = False, module: Any = None
+    ) -> Any:
+        """A decorator that registers a class or function, or with `module` a plain call that does.
+
+        Args:
+            name: one name or several. By default, its own.
+            force: replace what has that name. Most shipped mixers give up their names without it, so that a new
+                release breaks no one's plug-in.
+        """
+        if not (name is None or isinstance(name, Sequence)):
+            raise TypeError(
+                f"name must be a string or several, not {name!r}. Write @register_module() with brackets."
+            )
+
+        def register(factory: Any) -> Any:
+            if not callable(factory):
+                raise TypeError(f"A {self.name} must be a class or a function, not {factory!r}.")
             for each in [name] if isinstance(name, str) else name or [factory.__name__]:
-                if each not in _RESERVED_MIXERS and shipped_family(self.module_dict.get(each)):
-                    del self.module_dict[each]
-            return register(factory)
+                if not (force or self._is_free(each)):
+                    raise KeyError(
+                        f"The {self.name} {each} is already registered, by {self.module_dict[each].__module__}. "
+                        "Choose another name, or pass force=True."
+                    )
+                self.module_dict[each] = factory
+            return factory
 
-        return register_in_place_of_ours if module is None else register_in_place_of_ours(module)
+        return register if module is None else register(module)
+
+    def _is_free(self, name: str) -> bool:
+        return name not in self or (
+            name not in _RESERVED_MIXERS and shipped_family(self.get(name)) is not None
+        )
+
+    def find(self, config: Mapping[str, Any]) -> Callable[..., Any]:
+        """The class or function that the config's type names."""
+        if "type" not in config:
+            allowed = ", ".join(sorted(self.module_dict))
+            raise KanmixError(f"The {self.name} config {config!r} has no 'type'. Allowed: {allowed}.")
+        kind = config["type"]
+        factory = kind if callable(kind) else self.get(str(kind))
+        if factory is None:
+            raise unknown(f"{self.name} type", kind, self.module_dict)
+        return factory
+
+    def build(self, cfg: PartConfig, default_args: Mapping[str, Any] | None = None) -> Any:
+        arguments = {**(default_args or {}), **as_config(cfg)}
+        factory = self.find(arguments)
+        del arguments["type"]
+        check_arguments(factory, arguments)
+        return factory(**arguments)
 
 
-BASES = Registry("basis", build_func=_build, scope="kanmix")
-MIXERS = _MixerRegistry("mixer", build_func=_build, scope="kanmix")
+BASES = Registry("basis")
+MIXERS = Registry("mixer")
 
 
 def shipped_family(factory: object) -> str | None:
@@ -100,14 +137,16 @@ def list_mixers() -> list[str]:
 def with_defaults(cfg: PartConfig, default_type: str | None = None, **defaults: Any) -> dict[str, Any]:
     """A mixer's config, with those of `defaults` that its type declares and that it does not set."""
     config = as_config(cfg, default_type)
-    factory = _find(config, MIXERS)
+    factory = MIXERS.find(config)
     return {name: defaults[name] for name in defaults.keys() & inspect.signature(factory).parameters} | config
 
 
 def _build_with(registry: Registry, cfg: PartConfig, **fixed: Any) -> nn.Module:
     config = as_config(cfg)
-    for name in fixed.keys() & config.keys():
-        raise KanmixError(f"Leave {name!r} out of the {registry.name} config: the layer around it sets it.")
+    if twice := fixed.keys() & config.keys():
+        raise KanmixError(
+            f"Leave {min(twice)!r} out of the {registry.name} config: the layer around it sets it."
+        )
     return registry.build({**config, **fixed})
 
 

@@ -36,7 +36,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("as_a_reader")]
 def as_a_reader(scratch, monkeypatch):
     """An empty folder, and registries that forget what a page adds."""
     for registry in (kanmix.MIXERS, kanmix.BASES):
-        monkeypatch.setattr(registry, "_module_dict", dict(registry.module_dict))
+        monkeypatch.setattr(registry, "module_dict", dict(registry.module_dict))
     monkeypatch.setattr(rule, "_RULES", list(rule._RULES))
     monkeypatch.setattr(sys, "path", list(sys.path))
 

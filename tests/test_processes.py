@@ -187,11 +187,6 @@ def test_an_installed_wheel_holds_the_configs_and_trains(scratch):
     assert shown.startswith(str(scratch / "site/kanmix/configs")) and "Training finished" in shown
 
 
-def test_a_missing_graphics_library_names_the_cure(scratch):
-    (scratch / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    assert "apt-get install libgl1" in call(sys.executable, "-c", "import kanmix", check=False).stderr
-
-
 @pytest.mark.slow
 def test_mmpretrain_imports_beside_current_transformers():
     call(sys.executable, "-c", "import kanmix, mmpretrain.models, transformers")

@@ -2,25 +2,24 @@
 
 import importlib.util
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
 from torch import Tensor, nn
 
-from ..checkpoints.run_folder import is_run
-from ..errors import check_int, check_size, unknown
+from ..errors import check_int, unknown
 from ..kan import KANLinear
-from ..mixers.layers import Fusable, norm_factory
+from ..mixers.layers import Fusable
+from ..mixers.norms import norm_factory
 from ..models.arch import PRESETS
 from ..models.block import Block
 from ..ops.add_scaled import add_scaled, branch_scale
 from ..ops.group_norm import GroupNorm, group_norm, in_format_of
 from ..registry import BASES, PartConfig, build_basis, build_mixer
-from ..runs.trained import Trained, TrainedOptions
 from .measure import Subject
 
 Group = tuple[str, list[Subject]]
@@ -37,6 +36,13 @@ PEER_MIXERS = ("MultiPatchRBFKAN", "MultiPatchRBFKANPlus", "Pooling", "Depthwise
 REFINED_SPLINE = dict(type="BSpline", num_bases=13, outer_interval=0.2)
 
 
+class Backbone(NamedTuple):
+    """What builds a run's backbone, and the side of the images that it was trained on."""
+
+    build: Callable[[], nn.Module]
+    side: int
+
+
 @dataclass(frozen=True)
 class Plan:
     """`names` replaces a suite's bases, ops, mixers or models. `batch` counts rows for the op."""
@@ -47,6 +53,8 @@ class Plan:
     width: int | None
     compiled: bool | None
     device_type: str
+    #: For those of `names` that are runs.
+    backbones: Mapping[str, Backbone] = field(default_factory=dict)
 
     def parts(
         self, default: Sequence[PartConfig], build: Callable[[PartConfig], object]
@@ -64,7 +72,9 @@ class Plan:
 
     def compilations(self) -> list[bool]:
         """Whether mixers and models are compiled: by default, on CUDA both ways."""
-        return [False] + [True] * (self.device_type == "cuda") if self.compiled is None else [self.compiled]
+        if self.compiled is not None:
+            return [self.compiled]
+        return [False, True] if self.device_type == "cuda" else [False]
 
 
 def _label(cfg: PartConfig) -> str:
@@ -189,18 +199,16 @@ def mixer(plan: Plan) -> Iterator[Group]:
     configs = plan.parts(PEER_MIXERS, partial(_mixer, shape=shapes[0]))
     for compiled, shape in itertools.product(plan.compilations(), shapes):
         subjects = [Subject(_label(cfg), partial(_mixer, cfg, shape), shape, compiled) for cfg in configs]
-        yield f"Mixers on {shape}{', compiled' * compiled}", subjects
+        yield f"Mixers on {shape}{', compiled' if compiled else ''}", subjects
 
 
 def _models(plan: Plan, default: Sequence[str]) -> tuple[dict[str, Callable[[int], nn.Module]], int]:
     """What builds each model for a side, and the side: unless one is given, that of the first run."""
     builds, sides = dict[str, Callable[[int], nn.Module]](), []
     for name in map(str, plan.names or default):
-        if is_run(name):
-            trained = Trained(TrainedOptions(source=name))
-            settings = trained.cfg.model.get("backbone", {})
-            sides.append(check_size("size", settings.get("input_size") or settings.get("img_size") or 224)[0])
-            builds[name] = partial(_backbone_of_run, trained)
+        if name in plan.backbones:
+            sides.append(plan.backbones[name].side)
+            builds[name] = partial(_backbone_of_run, plan.backbones[name])
         elif timm.is_model(name):
             builds[name] = partial(_timm_model, name)
         else:
@@ -208,8 +216,8 @@ def _models(plan: Plan, default: Sequence[str]) -> tuple[dict[str, Callable[[int
     return builds, plan.side(*sides[:1])
 
 
-def _backbone_of_run(trained: Trained, side: int) -> nn.Module:
-    return trained.model("cpu").backbone
+def _backbone_of_run(backbone: Backbone, side: int) -> nn.Module:
+    return backbone.build()
 
 
 def _timm_model(name: str, side: int) -> nn.Module:
@@ -230,7 +238,7 @@ def model(plan: Plan) -> Iterator[Group]:
     batch, (builds, side) = plan.images(), _models(plan, PEER_MODELS)
     for compiled in plan.compilations():
         subjects = [_on_images(name, build, batch, side, compiled) for name, build in builds.items()]
-        yield f"Models at {side} px, batch {batch}{', compiled' * compiled}", subjects
+        yield f"Models at {side} px, batch {batch}{', compiled' if compiled else ''}", subjects
 
 
 def scaling(plan: Plan) -> Iterator[Group]:
@@ -240,7 +248,7 @@ def scaling(plan: Plan) -> Iterator[Group]:
         subjects = [
             _on_images(f"{each} px", build, batch, each, compiled) for each in (side, 2 * side, 4 * side)
         ]
-        yield f"{name} by input size, batch {batch}{', compiled' * compiled}", subjects
+        yield f"{name} by input size, batch {batch}{', compiled' if compiled else ''}", subjects
 
 
 SUITES = {suite.__name__: suite for suite in (op, stages, block, mixer, model, scaling)}

@@ -10,9 +10,18 @@ from urllib.error import URLError
 import numpy as np
 import safetensors.torch
 import torch
-from mmengine.logging import HistoryBuffer
 
 from ..errors import KanmixError
+
+try:
+    from mmengine.logging import HistoryBuffer
+except Exception:  # absent or broken
+
+    class HistoryBuffer:  # type: ignore[no-redef]
+        """Takes the log that mmengine saves beside the weights, so that they can be read without mmengine."""
+
+        min = max = mean = current = None
+
 
 #: Raise it, with a migration here, when a change would keep an older checkpoint from loading as it is.
 FORMAT_VERSION = 1
@@ -28,7 +37,11 @@ def _history_statistic(owner: Any, name: str) -> Any:
 
 def allow_training_state() -> None:
     """Let `torch.load(weights_only=True)` read the plain data that mmengine and timm save beside weights."""
-    allowed: list[Any] = [argparse.Namespace, HistoryBuffer, (_history_statistic, "builtins.getattr")]
+    allowed: list[Any] = [
+        argparse.Namespace,
+        (HistoryBuffer, "mmengine.logging.history_buffer.HistoryBuffer"),
+        (_history_statistic, "builtins.getattr"),
+    ]
     codes = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
     allowed += [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in codes}]
     for name, value in [("_reconstruct", np.empty(0)), ("scalar", np.float64(0))]:
@@ -89,7 +102,8 @@ def select_weights(checkpoint: Mapping[str, Any], ema: bool) -> Mapping[str, Any
     """The state dict in a checkpoint: with `ema`, the averaged one if there are two."""
     if not ema and "ema_state_dict" in checkpoint:  # mmengine swaps the two as it saves
         return {name: value for name, value in checkpoint["ema_state_dict"].items() if name != "steps"}
-    for key in ("state_dict_ema", "model_ema") * ema + ("state_dict", "model"):
+    averaged = ("state_dict_ema", "model_ema") if ema else ()
+    for key in (*averaged, "state_dict", "model"):
         if isinstance(checkpoint.get(key), Mapping):
             return checkpoint[key]
     return checkpoint

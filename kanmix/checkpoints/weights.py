@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from timm.models import adapt_input_conv
 from torch import Tensor, nn
 
 from ..errors import KanmixError, listing
@@ -166,21 +167,10 @@ def _fit(weights: dict[str, Any], model: nn.Module) -> dict[str, Tensor]:
             norm := saved_norm(module, weights, _unwrapped(f"{key}.").removeprefix("backbone."))
         ) is not None:
             state |= norm.state_dict(prefix=f"{key}.norm.")
-    if "stem.weight" in keys and "stem.weight" in weights:
-        weights["stem.weight"] = _fit_stem(weights["stem.weight"], state[keys["stem.weight"]])
+    if "stem.weight" in keys and torch.is_tensor(stem := weights.get("stem.weight")) and stem.ndim == 4:
+        channels = state[keys["stem.weight"]].shape[1]
+        weights["stem.weight"] = adapt_input_conv(channels, stem, base_chans=stem.shape[1])
     return state
-
-
-def _fit_stem(saved: Any, own: Tensor) -> Any:
-    """By timm's rule: one channel takes the sum of the filters, and more take them in turn, at the same total gain."""
-    if not torch.is_tensor(saved) or saved.ndim != 4 or own.ndim != 4 or saved.shape[1] == own.shape[1]:
-        return saved
-    before, after = saved.shape[1], own.shape[1]
-    return (
-        saved.sum(1, keepdim=True)
-        if after == 1
-        else saved[:, torch.arange(after) % before] * (before / after)
-    )
 
 
 def _kan_forms(weights: Mapping[str, Any], model_keys: Mapping[str, str]) -> dict[str, Any]:

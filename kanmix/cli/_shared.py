@@ -3,6 +3,7 @@
 import argparse
 import ast
 import dataclasses
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -41,13 +42,26 @@ class _MergeOptions(argparse.Action):
         setattr(namespace, self.dest, {**earlier, **{key: read_value(text) for key, text in values}})
 
 
+def _holds_a_dict(text: str) -> bool:
+    return bool(re.match(r"[\s(\[]*(\{|dict\()|\s*\[.*(\{|dict\()", text))
+
+
+def read_part(text: str) -> Any:
+    """The name of a mixer or a basis, or its dict in either of Python's spellings."""
+    if not _holds_a_dict(text):
+        return text
+    try:
+        return literal(ast.parse(text.strip(), mode="eval"))
+    except (SyntaxError, TypeError, ValueError):
+        raise KanmixError(f"{text!r} is not a Python dict of plain values.") from None
+
+
 def read_value(text: str) -> Any:
-    """A value as mmengine reads it on a command line, or a dict in either of Python's spellings."""
-    if re.match(r"[\s(\[]*(\{|dict\()|\s*\[.*(\{|dict\()", text):
-        try:
-            return literal(ast.parse(text.strip(), mode="eval"))
-        except (SyntaxError, TypeError, ValueError):
-            raise KanmixError(f"{text!r} is not a Python dict of plain values.") from None
+    """A value as mmengine reads it on a command line, or a dict."""
+    if _holds_a_dict(text) or not importlib.util.find_spec(
+        "mmengine"
+    ):  # without it, the command names its extra
+        return read_part(text)
     from mmengine.config import DictAction
 
     try:

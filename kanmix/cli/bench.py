@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ._shared import read_value
+from ._shared import read_part
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,8 +54,13 @@ def run(args: argparse.Namespace) -> None:
     device = check_device(args.device)
     runs = [name for name in args.suites if name not in SUITES and is_run(name)]
     suites = [name for name in args.suites if name not in runs] or ["model"]
-    names = [read_value(name) if name.startswith(("dict(", "{")) else name for name in runs + args.names]
+    names = [read_part(name) for name in runs + args.names]
+    backbones = {}
+    if folders := list(filter(is_run, runs + args.names)):
+        from ..runs.bench import backbone_of
+
+        backbones = {folder: backbone_of(folder) for folder in folders}
     amp = device.type == "cuda" if args.amp is None else args.amp
-    plan = Plan(tuple(names), args.batch, args.size, args.width, args.compile, device.type)
+    plan = Plan(tuple(names), args.batch, args.size, args.width, args.compile, device.type, backbones)
     conditions = Conditions(device, mixed_dtype(device) if amp else None, args.repeats, args.graphs)
     run_suites(suites, plan, conditions, args.out)

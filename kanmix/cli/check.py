@@ -3,7 +3,7 @@
 import argparse
 
 from ..errors import KanmixError
-from ._shared import read_value
+from ._shared import read_part
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from ..check import check_mixer
 
     grid_size = args.grid_size[0] if len(args.grid_size) == 1 else args.grid_size
-    report = check_mixer(read_value(args.mixer), args.dim, grid_size, onnx=args.onnx)
+    report = check_mixer(read_part(args.mixer), args.dim, grid_size, onnx=args.onnx)
     print(report)
     if not report.ok:
         raise KanmixError(f"The mixer breaks the contract: {', '.join(report.failed)}.")

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..runs.catalogue import describe
+    from ..catalogue import describe
 
     for section in [args.section] if args.section else SECTIONS:
         print(describe(section))

@@ -1,11 +1,11 @@
 """The kinds of exported file."""
 
-import importlib.util
 import os
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import KanmixError, unknown
+from ..errors import unknown
+from ..extras import require
 from . import onnx_file, program_file
 
 _FORMATS = {".onnx": onnx_file, ".pt2": program_file}
@@ -19,7 +19,7 @@ def format_of(path: Path, writing: bool) -> ModuleType:
     """The module with the file's `write` and `read`, provided that what they need is installed."""
     if path.suffix.lower() not in _FORMATS:
         raise unknown("suffix for --out:", path.suffix, _FORMATS)
-    module, packages = _FORMATS[path.suffix.lower()], ["onnxruntime"] + ["onnx", "onnxscript"] * writing
-    if module is onnx_file and not all(map(importlib.util.find_spec, packages)):
-        raise KanmixError(f"ONNX needs {', '.join(packages)}: pip install '.[export]' in kanmix's folder.")
+    module = _FORMATS[path.suffix.lower()]
+    if module is onnx_file:
+        require("export", "ONNX", modules=None if writing else ["onnxruntime"])
     return module

@@ -1,32 +1,13 @@
 """Layers that mixers and blocks are built from."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from mmcv.cnn import build_norm_layer
 from torch import Tensor, nn
 
-from ..errors import KanmixError, check_int, check_odd
+from ..errors import check_int, check_odd
 from ..ops.depthwise import depthwise
 from ..ops.dispatch import is_same_size_convolution, may_fuse, needs_plain_operations
-
-
-def norm_factory(norm_cfg: Mapping[str, Any] | None) -> Callable[[int], nn.Module]:
-    """Builds the norm of a (B, C, H, W) map. The default is GroupNorm with one group."""
-
-    def make_norm(dim: int) -> nn.Module:
-        if norm_cfg is None:
-            return nn.GroupNorm(1, dim)
-        try:
-            norm = build_norm_layer(dict(norm_cfg), dim)[1]
-        except (AssertionError, KeyError, TypeError) as error:
-            raise KanmixError(f"Cannot build the norm {dict(norm_cfg)}: {error}") from error
-        if type(norm) is nn.LayerNorm:  # it would norm along the width wherever that equals `dim`
-            raise KanmixError("The norm 'LN' norms the last axis, not the channels. Use 'mmpretrain.LN2d'.")
-        return norm
-
-    return make_norm
 
 
 class Fusable(nn.Module):

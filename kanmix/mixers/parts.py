@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..errors import unknown
 from ..registry import MIXERS, PartConfig, as_config
 from .channels import scaled_width
-from .layers import norm_factory
+from .norms import norm_factory
 
 _ACTIVATIONS = ("GELU", "ReLU", "SiLU", "Sigmoid", "Tanh", "Hardswish", "Hardsigmoid", "Softplus")
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..mixers.layers import Fusable
+from ..mixers.norms import GuardedGroupNorm
 from ..ops.add_mlp import add_mlp
 from ..ops.add_scaled import add_scaled, branch_scale
 from ..ops.dispatch import is_same_size_convolution, may_fuse, needs_plain_operations
@@ -84,7 +85,7 @@ class Block(Fusable):
 
 
 def _group_norm_of(norm: Any) -> GroupNorm | None:
-    known = may_fuse((norm, nn.GroupNorm))
+    known = may_fuse((norm, nn.GroupNorm)) or may_fuse((norm, GuardedGroupNorm))
     return GroupNorm(norm.num_groups, norm.weight, norm.bias, norm.eps) if known else None
 
 

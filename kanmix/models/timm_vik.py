@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..checkpoints.foreign_keys import poolformer_library
 from ..checkpoints.weights import fit_while_loading, load_weights
 from ..errors import KanmixError, unknown
-from ..mixers.layers import norm_factory
+from ..mixers.norms import norm_factory
 from ..registry import check_arguments
 from .arch import MixerConfig, resolve_arch
 from .trunk import build_trunk

@@ -9,7 +9,7 @@ from torch import nn
 from ..checkpoints.saved_norm import follow_saved_norm
 from ..errors import KanmixError, check_int
 from ..mixers import MultiPatchRBFKANPlus
-from ..mixers.layers import norm_factory
+from ..mixers.norms import norm_factory
 from ..registry import PartConfig, as_config, build_mixer
 from .arch import Arch, MixerConfig
 from .block import Block, Stage

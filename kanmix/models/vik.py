@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, unknown
-from ..mixers.layers import norm_factory
+from ..mixers.norms import norm_factory
 from .arch import MixerConfig, resolve_arch
 from .block import Block
 from .trunk import build_trunk

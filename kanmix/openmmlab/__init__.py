@@ -1,16 +1,24 @@
 """What kanmix registers with OpenMMLab: datasets, transforms, hooks, schedules and the runner."""
 
+# ruff: noqa: E402
+
+from ..extras import require
+
+require("train")
+
 from .compat import imports, mmcv_ops  # noqa: F401
 
 # isort: split
 from mmpretrain.apis.model import ModelHub
 
+from ..shipped import CONFIG_ROOT
 from . import (
     datasets,
     dense,
     export,
     fine_tuning,
     hooks,
+    norms,
     runner,
     schedule,
     swap_mixers,
@@ -18,7 +26,6 @@ from . import (
     transforms,
     vik,
 )
-from .config import CONFIG_ROOT
 
 mmcv_ops.install_where_absent()
 ModelHub.register_model_index(CONFIG_ROOT / "metafile.yml")
@@ -29,6 +36,7 @@ __all__ = [
     "export",
     "fine_tuning",
     "hooks",
+    "norms",
     "runner",
     "schedule",
     "swap_mixers",

@@ -16,10 +16,7 @@ from mmengine.runner import Runner
 from ..checkpoints.run_folder import CONFIG, is_run
 from ..errors import KanmixError, unknown
 from ..plugins import SNAPSHOT, importing_from
-
-_PACKAGE = Path(__file__).resolve().parent.parent
-#: Inside the package once it is installed, and beside it in a checkout.
-CONFIG_ROOT = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+from ..shipped import CONFIG_ROOT, shipped_configs
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 #: The top-level keys that a run reads. Any other is only a variable of the config file.
@@ -37,12 +34,6 @@ SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}
     "tta_model",
     "tta_pipeline",
 }
-
-
-def shipped_configs() -> dict[str, Path]:
-    """The configs that come with kanmix, by name."""
-    files = sorted(CONFIG_ROOT.rglob("*.py"))
-    return {f.stem: f for f in files if not any(p.startswith("_") for p in f.relative_to(CONFIG_ROOT).parts)}
 
 
 def find_config(name: str | os.PathLike[str]) -> Path:

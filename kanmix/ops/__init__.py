@@ -1,3 +1,1 @@
 """Functions on tensors: the plain definition of the KAN layer, its fast paths, and the choice of one."""
-
-from . import torch_fixes  # noqa: F401

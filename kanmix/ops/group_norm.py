@@ -10,6 +10,7 @@ from torch import Tensor
 from .dispatch import (
     channels_last,
     is_channels_last,
+    is_exporting,
     is_small_for_a_gpu,
     kernels_for,
     needs_plain_gradients,
@@ -17,6 +18,10 @@ from .dispatch import (
     product_dtype,
     suit_gpu_kernels,
 )
+
+#: Before 2.14, the backward pass on a CPU crashes on a channels-last map whose own gradient is not wanted, as
+#: after a frozen stage.
+HAS_CPU_FAULT = torch.__version__ < "2.14"
 
 
 class GroupNorm(NamedTuple):
@@ -39,10 +44,21 @@ def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
         and not is_small_for_a_gpu(x)  # second, or it would bound the sizes of a traced graph
         and weight.shape == bias.shape == x.shape[1:2]  # a misfit is PyTorch's to report
     ):
-        normed = F.group_norm(x, *norm)
+        normed = plain_group_norm(x, *norm) if HAS_CPU_FAULT else F.group_norm(x, *norm)
         return normed if for_product else in_format_of(x, normed)
     dtype = torch.float32 if torch.is_autocast_enabled("cuda") else x.dtype
     return _GroupNorm.apply(x, weight, bias, eps, product_dtype(x) if for_product else dtype)
+
+
+def plain_group_norm(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """`F.group_norm`, kept off the kernel that has the fault."""
+    if not torch.jit.is_scripting() and is_exporting():
+        return F.group_norm(x, groups, weight, bias, eps)
+    if x.is_cpu and torch.is_grad_enabled():  # three axes are never channels-last, even where the map is 1×1
+        return F.group_norm(x.flatten(2), groups, weight, bias, eps).view_as(x)
+    return F.group_norm(x, groups, weight, bias, eps)
 
 
 def in_format_of(x: Tensor, normed: Tensor) -> Tensor:

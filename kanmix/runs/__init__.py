@@ -1,1 +1,5 @@
 """The jobs behind the commands."""
+
+from ..extras import require
+
+require("train")

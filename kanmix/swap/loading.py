@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..checkpoints.file import read_checkpoint
 from ..checkpoints.swapped import MODEL_FILE, RECORD_KEY, Record, read_record, record_in
 from ..errors import KanmixError, listing
+from ..extras import require
 from .adapters import Adapter
 from .core import apply_swap
 from .sites import find_sites
@@ -74,12 +75,9 @@ def _fill(module: nn.Module, state: Mapping[str, Tensor], origin: Path) -> None:
 
 def _load_transformers(folder: Path) -> nn.Module:
     """transformers loads what is the host's, under whichever keys it saved that. The mixers follow."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise KanmixError(
-            f"{folder} holds a transformers model: pip install 'kanmix[transformers]'."
-        ) from error
+    require("transformers", f"The model in {folder}")
+    import transformers
+
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it would report the replaced attention as missing
     try:

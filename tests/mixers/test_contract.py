@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import kanmix
+from kanmix.catalogue import describe
 from kanmix.cli import main
-from kanmix.runs.catalogue import describe
 
 pytestmark = pytest.mark.slow
 

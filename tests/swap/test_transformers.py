@@ -148,7 +148,7 @@ def test_kanmix_needs_transformers_only_for_its_models(tmp_path):
     trained(HOSTS["hf-vit"].build(), False).save_pretrained(tmp_path)
     code = "import sys; sys.modules['transformers'] = None; import kanmix; kanmix.load_swapped(sys.argv[1])"
     failure = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True).stderr
-    assert "pip install 'kanmix[transformers]'" in failure
+    assert "pip install '.[transformers]'" in failure
 
 
 def test_masks_are_refused_and_hidden_states_are_kept():

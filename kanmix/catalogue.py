@@ -5,10 +5,10 @@ from collections.abc import Callable
 import timm
 import torch
 
-from ..check.run import DIM, GRID_SIZE
-from ..cost import count_operations, count_parameters
-from ..openmmlab.config import CONFIG_ROOT, shipped_configs
-from ..registry import BASES, MIXERS, build_mixer, shipped_family
+from .check.run import DIM, GRID_SIZE
+from .cost import count_operations, count_parameters
+from .registry import BASES, MIXERS, build_mixer, shipped_family
+from .shipped import CONFIG_ROOT, shipped_configs
 
 Rows = list[list[str]]
 
@@ -25,7 +25,7 @@ def _cost(name: str) -> list[str]:
         return ["-", "-"]
     return [
         f"{count_parameters(mixer):,}",
-        f"{operations.multiply_adds:,}" + "+" * bool(operations.uncounted),
+        f"{operations.multiply_adds:,}" + ("+" if operations.uncounted else ""),
     ]
 
 
