@@ -1,6 +1,6 @@
 """Reading a KAN as a formula."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,16 @@ MAX_EDGES = 256
 MIN_SAMPLES = 8
 #: An edge is constant if it varies by under this share of the strongest edge into its node.
 NEGLIGIBLE = 1e-3
+
+
+class Units:
+    """For each column of samples, the value that counts as 0, and the step that counts as 1."""
+
+    def __init__(self, zero: Tensor, step: Tensor) -> None:
+        self.zero, self.step = zero, torch.where(step > 0, step, 1)
+
+    def standardised(self, samples: Tensor) -> Tensor:
+        return (samples - self.zero) / self.step
 
 
 class SymbolicKAN:
@@ -96,11 +106,8 @@ class SymbolicKAN:
         """Every function of the library fitted to `edge`, best first."""
         return sorted(fit_library(*self._curve(edge), self.library), key=lambda fit: fit.error)
 
-    def fix(self, edge: Edge, function: str | Function, parameters: Sequence[float] | None = None) -> EdgeFit:
-        """Give `edge` this function: a name, or a function of a SymPy expression.
-
-        Its (a, b, c, d) are fitted, unless `parameters` gives them.
-        """
+    def fit(self, edge: Edge, function: str | Function, parameters: Sequence[float] | None = None) -> EdgeFit:
+        """What `fix` would give the edge, without changing it."""
         known = {**LIBRARY, **self.library}
         if not callable(function) and function not in known:
             raise unknown("function", function, known)
@@ -120,8 +127,31 @@ class SymbolicKAN:
             raise KanmixError(f"parameters must be (a, b, c, d), not {parameters!r}.")
         if not np.isfinite(fit(x)).all():
             raise KanmixError(f"{name} is not defined at all the inputs of the edge {edge}.")
-        self.edges[edge] = fit
         return fit
+
+    def fix(self, edge: Edge, function: str | Function, parameters: Sequence[float] | None = None) -> EdgeFit:
+        """Give `edge` this function: a name, or a function of a SymPy expression.
+
+        Its (a, b, c, d) are fitted, unless `parameters` gives them.
+        """
+        self.edges[edge] = self.fit(edge, function, parameters)
+        return self.edges[edge]
+
+    def change_units(self, inputs: Units, outputs: Units) -> None:
+        """Turn a formula of standardised samples into the formula of the samples themselves."""
+        x_zero, x_step, y_zero, y_step = map(_array, (inputs.zero, inputs.step, outputs.zero, outputs.step))
+        self._inputs = self._inputs * x_step + x_zero
+        self._biases[-1] = self._biases[-1] * y_step + y_zero
+        for edge, fit in self.edges.items():
+            (layer, source, target), (x, y) = edge, self._samples[edge]
+            if layer == 0:
+                slope = float(fit.b / x_step[source])
+                fit = fit._replace(b=slope, c=float(fit.c - slope * x_zero[source]))
+                x = x * x_step[source] + x_zero[source]
+            if layer == len(self._biases) - 1:
+                fit = fit._replace(a=float(fit.a * y_step[target]), d=float(fit.d * y_step[target]))
+                y = y * y_step[target]
+            self.edges[edge], self._samples[edge] = fit, (x, y)
 
     def _forward(
         self, nodes: Sequence[Any], edges: Mapping[Edge, EdgeFit], symbolic: bool = False
@@ -147,6 +177,8 @@ class SymbolicKAN:
         if self(x).shape != y.shape:
             raise KanmixError(f"The formula gives {self.widths[-1]} outputs, but y is {tuple(y.shape)}.")
 
+        spread = y.std(correction=0).item() or 1.0  # SciPy's limits are absolute
+
         def tuned(numbers: np.ndarray) -> dict[Edge, EdgeFit]:
             rows = zip(self.edges.items(), numbers.reshape(-1, 4).tolist(), strict=True)
             return {edge: fit._replace(a=a, b=b, c=c, d=d) for (edge, fit), (a, b, c, d) in rows}
@@ -154,20 +186,20 @@ class SymbolicKAN:
         def residual(numbers: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):
                 errors = np.stack(self._forward(list(x.numpy().T), tuned(numbers)), -1) - y.numpy()
-            return np.nan_to_num(errors.ravel(), nan=1e6).clip(-1e6, 1e6)
+            return np.nan_to_num(errors.ravel() / spread, nan=1e6).clip(-1e6, 1e6)
 
         numbers = np.array([fit[2:6] for fit in self.edges.values()]).ravel()
         if len(numbers):
             numbers = least_squares(residual, numbers, x_scale="jac", max_nfev=100, gtol=1e-14).x
         self.edges = tuned(numbers)
-        return float(np.sqrt((residual(numbers) ** 2).mean()))
+        return spread * float(np.sqrt((residual(numbers) ** 2).mean()))
 
     def formula(
         self, names: Sequence[str] | None = None, output: int = 0, tolerance: float = 1e-5
     ) -> sympy.Expr:
         """One output as a SymPy expression in the symbols `names`, which default to x0, x1, ….
 
-        Its numbers get the fewest decimals that move its values by under `tolerance` times their spread.
+        Its numbers get the fewest digits that move its values by under `tolerance` times their spread.
         """
         names = [f"x{index}" for index in range(self.widths[0])] if names is None else list(names)
         if len(names) != self.widths[0] or len(set(names)) != len(names):
@@ -178,15 +210,17 @@ class SymbolicKAN:
         exact = self._forward(symbols, self.edges, symbolic=True)[output]
         values = self._forward(columns, self.edges)[output]
         allowed = check_positive("tolerance", tolerance, zero=True) * (values.std() or 1.0)
-        for decimals in range(13):
-            rounded = _rounded(exact, decimals)
-            if rounded.has(sympy.zoo, sympy.nan):
-                continue
+        numbers = sorted(exact.atoms(sympy.Float), key=abs)
+        slots = [sympy.Dummy() for _ in numbers]
+        template = exact.xreplace(dict(zip(numbers, slots, strict=True)))
+        compute = sympy.lambdify([*symbols, *slots], template, ["numpy", "scipy"], dummify=True)
+
+        def is_close(trial: np.ndarray) -> bool:
             with np.errstate(all="ignore"):
-                moved = sympy.lambdify(symbols, rounded, ["numpy", "scipy"], dummify=True)(*columns) - values
-            if np.abs(moved).max() <= allowed:
-                return rounded
-        return exact
+                return bool(np.abs(compute(*columns, *trial) - values).max() <= allowed)
+
+        short = _shortened(np.array(numbers, float), is_close)
+        return exact.xreplace({old: _number(new) for old, new in zip(numbers, short.tolist(), strict=True)})
 
 
 def fit_edges(
@@ -213,8 +247,14 @@ def _array(tensor: Tensor) -> np.ndarray:
     return torch.as_tensor(tensor).detach().cpu().double().numpy().copy()
 
 
-def _rounded(expression: sympy.Expr, decimals: int) -> sympy.Expr:
-    numbers = {number: round(float(number), decimals) for number in expression.atoms(sympy.Float)}
-    return expression.xreplace(
-        {k: sympy.sympify(int(v) if v.is_integer() else v) for k, v in numbers.items()}
-    )
+def _shortened(numbers: np.ndarray, is_close: Callable[[np.ndarray], bool]) -> np.ndarray:
+    """Zero for each number that makes no difference, and the fewest significant digits for the others."""
+    for index in range(len(numbers)):
+        without = np.where(np.arange(len(numbers)) == index, 0, numbers)
+        numbers = without if is_close(without) else numbers
+    roundings = (np.array([float(f"{number:.{digits}g}") for number in numbers]) for digits in range(1, 16))
+    return next(filter(is_close, roundings), numbers)
+
+
+def _number(value: float) -> sympy.Expr:
+    return sympy.Integer(int(value)) if value.is_integer() and abs(value) < 1e9 else sympy.Float(value)

@@ -41,6 +41,20 @@ def test_a_formula_is_recovered_from_samples_alone(truth):
         torch.testing.assert_close(evaluate(formula, at), evaluate(truth, at), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("constant, unit", [(6.674e-11, 1), (3.986e14, 1e7)])
+def test_units_do_not_decide_whether_a_law_is_found(constant, unit):
+    r = unit * torch.linspace(1, 3, 60, dtype=torch.float64)
+    found = discover_formula(r, constant / r**2, [[]], library=["x", "exp", "1/x^2"])
+    assert found.formula("x") == sympy.Float(constant) / x**2
+    torch.testing.assert_close(found(2 * r[:, None])[:, 0], constant / (2 * r) ** 2, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("truth", [4 * x + 4 * y, 4 * x + 3 * y**2], ids=str)
+def test_correlated_columns_bend_no_line(truth):
+    at = points(200, 1, 0) + 0.05 * points(200, 2, 1)
+    assert discover_formula(at, evaluate(truth, at), [[]], library=["x", "x^2", "sin"]).formula("xy") == truth
+
+
 @pytest.mark.slow
 def test_noise_is_an_error_until_it_is_allowed_for():
     train = points(200, 1, 0)
