@@ -37,7 +37,8 @@ LEVELS = {part: level for level, line in enumerate(CORE + ON_OPENMMLAB) for part
 #: What the core imports only where it is there, or when asked for it.
 OPTIONAL_IN_CORE = {
     "checkpoints": {"mmengine"},
-    "exporting": {"onnx", "onnxruntime"},
+    "data": {"imagecodecs"},
+    "exporting": {"onnx", "onnxruntime", "onnxscript"},
     "swap": {"transformers"},
     "ops": {"triton"},  # comes with PyTorch, on the systems that have it
     "bench": {"kan"},  # pykan, as a peer

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ..errors import KanmixError, listing
 from ..files import LOCK_FILE, WORK_DIRS
-from .images import IMAGE_SUFFIXES, for_each_file, read_image
+from .images import IMAGE_SUFFIXES, check_image, for_each_file
 
 #: The description of its data that a run keeps in its folder.
 DESCRIPTION_FILE = "kanmix_data.json"
@@ -111,7 +111,7 @@ class Tree:
             raise KanmixError(f"Cannot read {path}: {error.strerror}") from None
         self._digests[file] = int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
         if decode:
-            read_image(path, content, draft=True)
+            check_image(path, content)
             self._decoded.add(file)
 
     def digest(self, file: str) -> int:

@@ -102,14 +102,14 @@ def test_every_bad_file_is_named(tmp_path):
     (tmp_path / "gone.png").symlink_to(tmp_path / "nowhere")
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
     Image.new("RGB", (40_000, 1)).save(tmp_path / "strip.png")
-    Image.new("F", (4, 4)).save(tmp_path / "float.tiff")
+    (tmp_path / "cut.tif").write_bytes(b"II*\0\x08\0\0\0\x09")
     with pytest.raises(KanmixError) as error:
         check_images([str(file) for file in tmp_path.iterdir()])
     for part in ["cut.jpg: image file is truncated", "empty.png is not an image", "gone.png: No such file"]:
         assert part in str(error.value)
     assert "huge.png has more than the limit of 80,000,000 pixels" in str(error.value)
     assert "strip.png: at 40000×1, one side is over 200 times the other" in str(error.value)
-    assert "float.tiff: its signed or 32-bit" in str(error.value) and "good.jpg" not in str(error.value)
+    assert "cut.tif: " in str(error.value) and "good.jpg" not in str(error.value)
 
 
 @pytest.mark.slow
