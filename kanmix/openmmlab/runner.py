@@ -27,14 +27,16 @@ from ..errors import DivergedError, KanmixError, listing, unknown
 from ..files import replacing
 from ..plugins import keep_with_run
 from .compat.build_errors import registered_names
+from .compat.precise_boxes import keep_boxes_precise
 from .config import config_text, custom_imports, with_formatting
 from .hooks import KANLayoutHook, SafeCheckpointHook
 from .hooks.data_record import DataRecordHook
 from .hooks.report import ReportHook, is_worth_showing
 from .hooks.start import StartHook
 from .hooks.steps import FiniteLossHook, StepSeedHook
-from .loading import DEFAULT_GIB, build_loader
+from .loading import DEFAULT_GIB, MemoryLoader, build_loader
 from .optim_wrapper import KanmixOptimWrapper
+from .timm_backbone import has_idle_parameters
 
 #: Resuming restores these from the checkpoint, so other values for them could not take effect.
 _RESTORED = (
@@ -60,6 +62,7 @@ class KanmixRunner(Runner):
     _resume: bool
     _load_from: Any
     _is_training = False
+    _held_gib = 0.0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(kwargs.get("cfg"), Config):  # mmengine prints the config at every save
@@ -102,6 +105,9 @@ class KanmixRunner(Runner):
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        keep_boxes_precise(model)
+        if self.distributed and "find_unused_parameters" not in self.cfg and has_idle_parameters(model):
+            self.cfg.find_unused_parameters = True
         if not (self.distributed and get_device() == "cpu" and model_wrapper_cfg is None):
             return super().wrap_model(model_wrapper_cfg, model)
         return MMDistributedDataParallel(
@@ -116,9 +122,11 @@ class KanmixRunner(Runner):
         memory = check_positive(
             "memory_for_images", self.cfg.get("memory_for_images", DEFAULT_GIB), zero=True
         )
-        return build_loader(
-            dataloader, check_device(), memory, dataloader is self._train_dataloader, **seeding
-        )
+        left, for_training = memory - self._held_gib, dataloader is self._train_dataloader
+        loader = build_loader(dataloader, check_device(), left, for_training, **seeding)
+        if isinstance(loader, MemoryLoader):
+            self._held_gib += loader.images.nbytes / 2**30
+        return loader
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):

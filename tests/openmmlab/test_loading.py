@@ -1,5 +1,7 @@
 """Batches from memory against mmpretrain's own steps, image by image."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from mmengine.registry import DefaultScope
 from PIL import Image
 
 import kanmix
-from kanmix.openmmlab.loading import MemoryLoader, SeededBatches, build_loader, suitable_workers
+from kanmix.openmmlab.loading import MemoryLoader, SeededBatches, build_loader, pixel_store, suitable_workers
 from kanmix.openmmlab.loading.resampling import resize_windows
 
 CPU = torch.device("cpu")
@@ -137,3 +139,30 @@ def test_an_endless_run_with_no_whole_batch_is_refused():
     batches.start(0, 0, 0, endless=True)
     with pytest.raises(kanmix.KanmixError, match="do not fill one batch"):
         next(iter(batches))
+
+
+@pytest.mark.parametrize("count, size, lengths", [(9, 4, [4, 4, 4]), (10, 4, [4, 4, 2]), (2, 1, [1, 1])])
+def test_no_image_is_left_alone_in_a_batch(count, size, lengths):
+    batches = SeededBatches(torch.utils.data.BatchSampler(range(count), size, drop_last=False))
+    batches.start(0, 0, 0, endless=False)
+    found = [list(batch) for batch in batches]
+    assert [len(set(batch)) for batch in found] == lengths and len(batches) == len(lengths)
+    assert set().union(*found) == set(range(count))
+
+
+@pytest.mark.parametrize("kib, fits", [(1600, True), (800, False)])
+def test_the_limit_bounds_what_is_held_at_any_time(tmp_path, monkeypatch, kib, fits):
+    """Each crop is 12 KiB, and a view of an image of 108 KiB."""
+    (tmp_path / "a").mkdir()
+    for index in range(80):
+        Image.new("RGB", (192, 192), (index, 0, 0)).save(tmp_path / f"a/{index:02}.bmp")
+    monkeypatch.setattr(pixel_store, "_BLOCK_BYTES", 2**16)
+    steps = [dict(type="CenterCrop", crop_size=64)]
+    loader(tmp_path, steps)  # whatever is imported on first use
+    tracemalloc.start()
+    built = loader(tmp_path, steps, kib / 2**20)
+    _, peak = tracemalloc.get_traced_memory()  # all but the store's blocks and the tensor
+    tracemalloc.stop()
+    assert isinstance(built, MemoryLoader) == fits
+    assert peak + (built.images.nbytes if fits else 0) < kib * 2**10
+    assert [image[2, 0, 0] for batch in built for image in batch["inputs"]] == list(range(80))

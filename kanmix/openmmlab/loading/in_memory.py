@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,13 +17,27 @@ from torch.utils.data import DataLoader
 
 from ...data.images import for_each_file
 from ..datasets import source_datasets
-from ..transforms import LoadImage
+from ..transforms import CenterCropOrPad, LoadImage, LoadImageBands, ResizeToBox
+from .pixel_store import PixelStore
 from .resampling import resize_windows
 
 #: Steps that give the same every time, and so run once.
-_FIXED_STEPS = (LoadImage, LoadImageFromFile, Resize, ResizeEdge, CenterCrop)
+_FIXED_STEPS = (
+    LoadImage,
+    LoadImageBands,
+    LoadImageFromFile,
+    Resize,
+    ResizeEdge,
+    ResizeToBox,
+    CenterCrop,
+    CenterCropOrPad,
+)
 _KEPT, _OTHER_LABELS = {"gt_label", "sample_idx", "img_path", "ori_shape"}, {"gt_score", "mask"}
-_ROUND = 2048
+_FIRST_ROUND, _ROUND = 16, 2048
+#: What Python takes for an image's record and its place in the tables, besides its path.
+_RECORD_BYTES = 640
+#: The share of the limit that is left for decoding, and how many copies of an image that takes.
+_FOR_DECODING, _DECODED_COPIES = 1 / 8, 5
 
 
 class HeldImages:
@@ -30,19 +45,17 @@ class HeldImages:
 
     def __init__(
         self,
-        images: Sequence[np.ndarray],
+        store: PixelStore,
         records: Sequence[dict[str, Any]],
         crop: Any,
         flip: float,
         device: torch.device,
     ) -> None:
         self.records, self.crop, self.flip = records, crop, flip
-        self.sizes = np.array([image.shape[:2] for image in images])
-        self.starts = np.cumsum(areas := self.sizes.prod(1)) - areas
-        pixels = np.concatenate([image.reshape(area, -1) for image, area in zip(images, areas, strict=True)])
-        self.pixels = torch.from_numpy(pixels).to(device)
+        self.sizes, self.starts, self.nbytes = store.sizes, store.starts, store.nbytes
+        self.pixels = store.take(device)
         #: For each index of the dataset, its image. A wrapper may repeat some.
-        self.rows = np.arange(len(images))
+        self.rows = np.arange(len(records))
 
     def _windows(self, sizes: np.ndarray) -> np.ndarray:
         """(B, 4): the top, left, height and width that are taken of each image."""
@@ -81,11 +94,13 @@ class HeldImages:
 class MemoryLoader(DataLoader):
     """A DataLoader to all who look at its dataset or its samplers, whose batches come from `HeldImages`."""
 
+    images: HeldImages
+
     def __init__(self, like: DataLoader, batches: Any, images: HeldImages) -> None:
         vars(self).update(vars(like), batch_sampler=batches, images=images)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
-        return map(self.images.batch, self.batch_sampler)  # type: ignore[attr-defined, arg-type]
+        return map(self.images.batch, self.batch_sampler)  # type: ignore[arg-type]
 
 
 def _has_batch_form(crop: Any) -> bool:
@@ -130,27 +145,31 @@ def hold_images(
     if others or not (forms and most_bytes and len(source) and hasattr(dataset, "get_data_info")):
         return None
     prepare, crop, flip = forms
-    items: dict[int, dict[str, Any]] = {}
+    store, records = PixelStore(len(source)), list[Any]([None] * len(source))
+    room = most_bytes * (1 - _FOR_DECODING)
 
     def load(index: int) -> None:
+        if store.nbytes > room:
+            return
         item = prepare(source.get_data_info(index))
-        items[index] = {key: item[key] for key in item.keys() & {"img", *_KEPT, *_OTHER_LABELS}}
-        if isinstance(crop, RandomResizedCrop):
-            items[index]["img"] = _shrunk(item["img"], crop)
+        records[index] = {key: item[key] for key in item.keys() & {*_KEPT, *_OTHER_LABELS}}
+        image = _shrunk(item["img"], crop) if isinstance(crop, RandomResizedCrop) else item["img"]
+        store.add(index, image, _RECORD_BYTES + len(str(item.get("img_path", ""))))
 
     # In rounds of images from all over the set, so that one which is too large is soon given up.
-    rounds = -(-len(source) // _ROUND)
-    held = 0
-    for first in range(rounds):
-        for_each_file(load, indices := range(first, len(source), rounds), threads)
-        held += sum(items[index]["img"].nbytes for index in indices)
-        if held / len(items) * len(source) > most_bytes:
+    order, done, largest = np.random.default_rng(0).permutation(len(source)), 0, 0
+    for indices in np.split(order, range(_FIRST_ROUND, len(source), _ROUND)):
+        affordable = int(most_bytes * _FOR_DECODING // (_DECODED_COPIES * max(largest, 1)))
+        for_each_file(load, indices.tolist(), max(1, min(affordable, threads or os.cpu_count() or 1, 16)))
+        done += len(indices)
+        doubt = 1 + 4 / math.sqrt(done)  # so that a few large images do not rule out a set that fits
+        if store.nbytes > room or store.nbytes / done * len(source) > room * doubt:
             return None
-    records = [items[index] for index in range(len(source))]
-    images = [record.pop("img") for record in records]
-    if not (_can_stack(images, crop) and all(map(_has_one_label, records))):
+        areas = (math.prod(records[index].get("ori_shape", (1,))) for index in indices)
+        largest = max(largest, max(areas) * store.pixel_bytes)
+    if not (_can_stack(store, crop) and all(map(_has_one_label, records))):
         return None
-    result = HeldImages(images, records, crop, flip, device)
+    result = HeldImages(store, records, crop, flip, device)
     if source is not dataset:
         result.rows = np.array([dataset.get_data_info(index)["sample_idx"] for index in range(len(dataset))])
     return result
@@ -160,10 +179,10 @@ def _has_one_label(record: dict[str, Any]) -> bool:
     return isinstance(record.get("gt_label"), int | np.integer) and not record.keys() & _OTHER_LABELS
 
 
-def _can_stack(images: Sequence[np.ndarray], crop: Any) -> bool:
-    """Whether every image comes out as bytes of one shape."""
-    sizes = np.array([image.shape[:2] for image in images])
-    if {(image.dtype.name, image.shape[2:]) for image in images} != {("uint8", images[0].shape[2:])}:
+def _can_stack(store: PixelStore, crop: Any) -> bool:
+    """Whether every image comes out in one shape, as bytes or as float32."""
+    sizes, ((dtype, _), *others) = store.sizes, store.kinds
+    if others or dtype not in (np.uint8, np.float32):
         return False
     if isinstance(crop, RandomCrop):
         return bool((sizes + 2 * (crop.padding or 0) >= crop.crop_size).all())

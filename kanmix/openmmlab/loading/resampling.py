@@ -20,9 +20,11 @@ def _weights(lengths: Tensor, longest: int, size: int, interpolation: str) -> Te
 def resize_windows(
     images: Tensor, heights: Tensor, widths: Tensor, size: tuple[int, int], interpolation: str
 ) -> Tensor:
-    """`images` is (B, H, W, C) bytes, each with a window of (B, 1) `heights` and `widths` in its top left corner."""
+    """`images` is (B, H, W, C), each with a window of (B, 1) `heights` and `widths` in its top left corner."""
     count, tallest, widest, channels = images.shape
     rows = _weights(heights, tallest, size[0], interpolation) @ images.flatten(2).float()
     columns = rows.view(count, size[0], widest, channels).transpose(1, 2).flatten(2)
     resized = _weights(widths, widest, size[1], interpolation) @ columns
-    return resized.round_().clamp_(0, 255).byte().view(count, size[1], size[0], channels).transpose(1, 2)
+    if images.dtype == torch.uint8:
+        resized = resized.round_().clamp_(0, 255).byte()
+    return resized.view(count, size[1], size[0], channels).transpose(1, 2)

@@ -50,18 +50,27 @@ class SeededBatches:
         """Give one epoch that starts at `step`; or if `endless`, pass after pass, skipping to `step`."""
         self.key, self.step, self.endless = (seed, rank), step, endless
 
+    def _one_pass(self) -> Iterator[list[int]]:
+        """BatchNorm cannot train on one value, so an image that is left alone gets company from the first batch."""
+        first: list[int] = []
+        for indices in self.batches:
+            if len(indices) == 1 and getattr(self.batches, "batch_size", 1) > 1:
+                indices = [*indices, *(first[1:] or indices)]
+            first = first or list(indices)
+            yield indices
+
     def _passes(self) -> Iterator[list[int]]:
         for epoch in itertools.count():
             if hasattr(self.sampler, "set_epoch"):
                 self.sampler.set_epoch(epoch)
-            batches = iter(self.batches)
+            batches = self._one_pass()
             if (first := next(batches, None)) is None:
                 raise KanmixError("The training images do not fill one batch. Lower the batch size.")
             yield from itertools.chain([first], batches)
 
     def __iter__(self) -> Iterator[_Batch]:
         batches: Iterable[list[int]] = (
-            itertools.islice(self._passes(), self.step, None) if self.endless else self.batches
+            itertools.islice(self._passes(), self.step, None) if self.endless else self._one_pass()
         )
         for step, indices in enumerate(batches if self.key else (), self.step):
             yield _Batch(indices, (*self.key, step, FOR_DATA))
