@@ -1,14 +1,19 @@
 """A model as a file will hold it, with what that file must agree with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..errors import KanmixError
+
 Size = tuple[int, int]
 Outputs = Tensor | Sequence[Tensor]
+
+#: The largest difference from PyTorch that passes; times an output's largest value, where that is over 1.
+TOLERANCE = 1e-4
 
 
 class Graph(nn.Module):
@@ -22,10 +27,16 @@ class Graph(nn.Module):
         super().__init__()
         self.model: Any = model
         self.settings: dict[str, Any] = dict(task="features")
+        self.names: list[str] = []
 
     def forward(self, images: Tensor) -> Outputs:
         outputs = self.model(images)
-        return outputs if isinstance(outputs, Tensor) else tuple(outputs)
+        if isinstance(outputs, Tensor):
+            return outputs
+        named = _named_tensors(outputs, "" if isinstance(outputs, Mapping) else "features")
+        if not torch.compiler.is_exporting():
+            self.names = list(named)
+        return tuple(named.values())
 
     def expected(self, images: Tensor, photo: Size | None = None) -> Outputs:
         """The model's own answer: for the images as they are, or for the photos of that size that they came from."""
@@ -45,20 +56,38 @@ class Graph(nn.Module):
         """The name and the meaning of each."""
         if isinstance(example, Tensor):
             return {"logits": "the model's output"}
-        return {
-            f"features_{i}": f"{_axes(maps)}, in the order of out_indices" for i, maps in enumerate(example)
-        }
+        names = self.names or [f"features_{index}" for index in range(len(example))]
+        return {name: _axes(maps) for name, maps in zip(names, example, strict=True)}
+
+    def example(self, batch: int, size: Size) -> Tensor:
+        layers = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
+        return pattern(batch, next((layer.in_channels for layer in layers), 3), size)
 
     def examples(self, size: Size, dynamic_size: bool) -> list[Tensor]:
         """An input to trace with, and then those to check."""
-        layers = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
-        channels, (height, width) = next((layer.in_channels for layer in layers), 3), size
+        height, width = size
         sizes = [(2 * height + 5, 2 * width + 9), size, (height * 3 // 4 + 1, width * 5 // 4 + 3)]
         batches = (2, 1, 3) if self.is_batched else (1, 1, 1)
         return [
-            pattern(batch, channels, sides if dynamic_size else size)
+            self.example(batch, sides if dynamic_size else size)
             for batch, sides in zip(batches, sizes, strict=True)
         ]
+
+
+def _named_tensors(outputs: Any, name: str) -> dict[str, Tensor]:
+    """Those in nested lists and dicts, as the output of a transformers model is."""
+    if isinstance(outputs, Tensor):
+        return {name: outputs}
+    if outputs is None:
+        return {}
+    if not isinstance(outputs, Mapping | list | tuple):
+        raise KanmixError(
+            f"A file gives only tensors, and the model's output holds a {type(outputs).__name__}."
+        )
+    named = {}
+    for key, part in outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs):
+        named.update(_named_tensors(part, f"{name}_{key}" if name else str(key)))
+    return named
 
 
 def as_tuple(outputs: Outputs) -> tuple[Tensor, ...]:

@@ -1,18 +1,20 @@
 """Writing and opening a `torch.export` program."""
 
 import io
-import re
+import math
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx import Node, map_arg
 
+from ..errors import KanmixError
 from . import METADATA_KEY
 from .graphs import as_tuple
-
-_SEVERAL_IMAGES = re.compile(r"\S+\.size\(\)\[0\] (>|!=) 1")
 
 
 def write(
@@ -20,10 +22,14 @@ def write(
 ) -> None:
     """A program has no names for its axes and outputs."""
     _free_of_the_cpu(program)
-    # Tracing a convolution on channels-last maps asks for two images or more. Every export is checked with one.
-    program._guards_code = [guard for guard in program._guards_code if not _SEVERAL_IMAGES.fullmatch(guard)]
+    _round_in_whole_numbers(program)
     content = io.BytesIO()  # torch's writer aborts the process if a write fails
-    torch.export.save(program, content, extra_files={METADATA_KEY: metadata})
+    try:
+        torch.export.save(program, content, extra_files={METADATA_KEY: metadata})
+    except (AssertionError, RuntimeError) as error:
+        raise KanmixError(
+            f"PyTorch cannot save this program; try --size, or an .onnx file. {error}"
+        ) from error
     path.write_bytes(content.getbuffer())
 
 
@@ -33,6 +39,30 @@ def read(path: Path, device: torch.device) -> tuple[Callable[[Tensor], Sequence[
     with path.open("rb") as file:
         module = torch.export.load(file, extra_files=notes).module().to(device)
     return lambda images: as_tuple(module(images.to(device))), notes[METADATA_KEY]
+
+
+def _round_in_whole_numbers(program: ExportedProgram) -> None:
+    """PyTorch traces math.ceil(side / patch), as timm's ViTs have it, but cannot save it."""
+    graph = program.graph
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Node:
+        node = graph.call_function(function, arguments)
+        node.meta = {**rounding.meta, "val": function(*map_arg(arguments, lambda each: each.meta["val"]))}
+        return node
+
+    for rounding in [node for node in graph.nodes if node.target in (math.ceil, math.floor)]:
+        quotient: Any = rounding.args[0]
+        parts = map_arg(quotient.args, lambda each: each.meta["val"])
+        if quotient.target is operator.truediv and all(
+            isinstance(each, int | torch.SymInt) for each in parts
+        ):
+            dividend, divisor = quotient.args
+            with graph.inserting_before(rounding):
+                if rounding.target is math.ceil:
+                    dividend = call(operator.sub, call(operator.add, dividend, divisor), 1)
+                rounding.replace_all_uses_with(call(operator.floordiv, dividend, divisor))
+            graph.erase_node(rounding)
+    program.graph_module.recompile()
 
 
 def _free_of_the_cpu(program: ExportedProgram) -> None:

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,12 +18,11 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
 from ..errors import KanmixError, check_size
-from ..files import check_absent, replacing
+from ..files import PARTIAL_SUFFIX, check_absent, replacing
+from .branches import settle_branches
 from .formats import format_of
-from .graphs import Graph, Outputs, as_tuple
-
-#: The largest difference from PyTorch that passes; times an output's largest value, where that is over 1.
-TOLERANCE = 1e-4
+from .graphs import TOLERANCE, Graph, Outputs, as_tuple
+from .onnx_file import weights_beside
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def export_model(
     """Write a model of images to a .onnx or .pt2 file, provided that the file computes the same.
 
     Args:
-        model: a module from (batch, channels, height, width) to a tensor or several. It is left as it is.
+        model: a module from (batch, channels, height, width) to a tensor, or a list or dict of them. It is not changed.
         size: the side, or (height, width), at which it is checked.
         dynamic_size: False fixes the file's height and width at `size`.
         metadata: kept in the file as JSON, under the key `kanmix`.
@@ -75,29 +75,57 @@ def export_graph(
     """`metadata` gets the file's `input` and `outputs`, and gives all that is to be kept in it."""
     traced, *checked = graph.eval().examples(size, dynamic_size)
     expected = _expected(graph, checked)
-    dynamic = ["batch"] * graph.is_batched + ["height", "width"] * dynamic_size
-    shape = tuple(n if n in dynamic else side for n, side in zip(graph.input_axes, traced.shape, strict=True))
+    dynamic = dict(batch=graph.is_batched, height=dynamic_size, width=dynamic_size)
+    shape = tuple(
+        n if dynamic.get(n) else side for n, side in zip(graph.input_axes, traced.shape, strict=True)
+    )
     dtype, outputs = str(traced.dtype).removeprefix("torch."), graph.outputs(expected[0])
     ends = dict(input=dict(name="images", dtype=dtype, shape=shape), outputs=outputs)
     file = format_of(path, writing=True)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, _exporting():
+    with _staged(path) as staged, _exporting():
         program = _trace(graph, traced, shape)
-        file.write(program, partial, graph.input_axes, list(outputs), json.dumps(metadata(ends)))
-        runtime, _ = file.read(partial, torch.device("cpu"))
+        batch, height, width = (
+            traced.shape[graph.input_axes.index(axis)] for axis in ("batch", "height", "width")
+        )
+        refused = settle_branches(graph, program, (batch, height, width), dynamic_size)
+        file.write(program, staged, graph.input_axes, list(outputs), json.dumps(metadata(ends)))
+        runtime, _ = file.read(staged, torch.device("cpu"))
         gaps = [_difference(graph, runtime, *pair) for pair in zip(checked, expected, strict=True)]
+        beside = [each.name for each in staged.parent.iterdir() if each != staged]
     lines = [f"input:   images ({', '.join(map(str, shape))}), {dtype}"]
     lines += [f"output:  {name} {meaning}" for name, meaning in outputs.items()]
     for images, wanted, gap in zip(checked, expected, gaps, strict=True):
-        boxes = f", over {len(wanted[0])} boxes" * ("boxes" in outputs)
+        boxes = f", over {len(wanted[0])} boxes" if "boxes" in outputs else ""
         lines.append(f"at {tuple(images.shape)} it differs from PyTorch by {gap:.1e}{boxes}")
+    if refused:
+        lines.append(
+            "it cannot take every size that the model takes, such as {} images of {}×{}".format(*refused[0])
+        )
+    lines += [f"its weights are in {name}, which must stay beside it" for name in beside]
     differences = {tuple(images.shape): gap for images, gap in zip(checked, gaps, strict=True)}
     return ExportReport(path, shape, list(outputs), differences, lines)
 
 
 def check_out(path: Path, overwrite: bool) -> None:
     format_of(path, writing=True)
-    check_absent([] if overwrite else [path], "Choose another --out, or add --overwrite.")
+    check_absent(
+        [] if overwrite else [path, weights_beside(path)], "Choose another --out, or add --overwrite."
+    )
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """A file of the same name in another folder. It and any beside it take their places only if all goes well."""
+    with (
+        replacing(path) as partial,
+        tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name}.", path.parent) as folder,
+    ):
+        yield (staged := Path(folder, path.name))
+        staged.replace(partial)
+        if weights_beside(staged).exists():
+            with replacing(weights_beside(path)) as weights:
+                weights_beside(staged).replace(weights)
 
 
 @contextmanager
@@ -124,7 +152,7 @@ def _expected(graph: Graph, inputs: Sequence[Tensor]) -> list[Outputs]:
     for images, size in zip(inputs, sizes, strict=True):
         try:
             expected.append(graph.expected(images))
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, AssertionError, ValueError) as error:
             advice = "It runs at {0}×{1}: fix that with --size {0} {1}" if expected else "See --size"
             raise KanmixError(
                 f"The model does not run at {size[0]}×{size[1]}. {advice.format(*sizes[0])}. {error}"
@@ -137,7 +165,7 @@ def _trace(graph: Graph, example: Tensor, shape: Sequence[int | str]) -> Exporte
     try:
         program = torch.export.export(graph, (torch.zeros_like(example),), dynamic_shapes=(axes,))
     except Exception as error:  # the model may hold a user's mixer, and tracing can raise anything
-        advice = " With --size, height and width need not be dynamic." * ("height" in shape)
+        advice = " With --size, height and width need not be dynamic." if "height" in shape else ""
         raise KanmixError(f"torch.export cannot trace this model.{advice}\n{error}") from error
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it names files on this computer

@@ -1,7 +1,6 @@
 """Exported files, run at sizes that the export never saw."""
 
 import json
-import os
 
 import pytest
 import timm
@@ -146,13 +145,17 @@ def test_a_model_of_one_size_is_told_to_fix_it(tmp_path):
         export_model(nn.Sequential(nn.Flatten(), nn.Linear(192, 2)), tmp_path / "model.pt2", 8)
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
-def test_a_full_disk_is_an_error_and_keeps_the_earlier_file(tmp_path):
+def test_a_failed_write_is_an_error_and_keeps_the_earlier_file(tmp_path):
+    resource = pytest.importorskip("resource")
     (tmp_path / "model.pt2").write_text("earlier")
-    (tmp_path / "model.pt2.partial").symlink_to("/dev/full")
-    with pytest.raises(KanmixError, match="No space left"):
-        export_model(nn.Conv2d(3, 2, 1), tmp_path / "model.pt2", 8, overwrite=True)
-    assert (tmp_path / "model.pt2").read_text() == "earlier"
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, limits[1]))
+    try:
+        with pytest.raises(KanmixError, match="File too large"):
+            export_model(nn.Conv2d(1024, 1024, 1), tmp_path / "model.pt2", 2, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 @pytest.mark.slow

@@ -35,14 +35,16 @@ class OnPhotos(Graph):
     def outputs(self, example: Outputs, on_photo: bool = True) -> dict[str, str]:
         return self.model.outputs(example, on_photo)
 
+    def example(self, batch: int, size: Size) -> Tensor:
+        return (128 + 48 * pattern(batch, 3, size)).clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
+
     def examples(self, size: Size, dynamic_size: bool) -> list[Tensor]:
         """Those to check shrink by exactly 1 and 2, so that every runtime rounds their pixels alike."""
         resize = replace(self.preprocessing, steps=self.preprocessing.steps[:1])
         (height, width), (tall, narrow) = size, resize.size_of((size[0] * 5 // 4 + 3, size[1]))
         sizes = [(2 * height + 5, 3 * width + 9), resize.size_of(size), (2 * tall, 2 * narrow)]
         batches = (2, 1, 3) if self.is_batched else (1, 1, 1)
-        patterns = (pattern(batch, 3, sides) for batch, sides in zip(batches, sizes, strict=True))
-        return [(128 + 48 * x).clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous() for x in patterns]
+        return [self.example(batch, sides) for batch, sides in zip(batches, sizes, strict=True)]
 
 
 def for_photo(
