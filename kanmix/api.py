@@ -74,6 +74,7 @@ __all__ = [
     "start_as_average",
     "swap_mixers",
     "swap_pretrained",
+    "train",
     "update_grid",
 ]
 
@@ -82,8 +83,10 @@ try:
     from . import openmmlab  # noqa: F401
     from .openmmlab.swap_mixers import SwapMixers
     from .openmmlab.vik import ViK
-    from .runs.swap import SwapResult, swap_pretrained
-    from .runs.trained import load_model
+    from .recipes.trained import load_model
+    from .runs.swap.result import SwapResult
+    from .runs.swap.run import swap_pretrained
+    from .runs.train import train
 except Exception as error:  # OpenMMLab is absent or broken, and all the rest works without it
     if not isinstance(error, extras.MissingExtraError):
         extras.failures["train"] = error

@@ -34,6 +34,19 @@ def quick_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def forgetting_plugins():
+    """Their parts stay registered, and other tests go through everything in the registries."""
+    yield
+    from kanmix.plugins import public_name
+    from kanmix.registry import BASES, MIXERS
+
+    for table in (MIXERS.module_dict, BASES.module_dict):
+        for name, part in list(table.items()):
+            if public_name(module := getattr(part, "__module__", "")) != module:
+                del table[name]
+
+
 @pytest.fixture
 def three_threads():
     torch.set_num_threads(3)

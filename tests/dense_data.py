@@ -67,13 +67,15 @@ def write_files(root, files):
 
 
 def pointed_at(root, config, checkpoint=None, data_format=None):
+    from run_cases import point_at
+
     from kanmix.openmmlab.config import load_config
-    from kanmix.runs.data_config import evaluate_on, train_on
+    from kanmix.recipes.data import evaluate_on
 
     if config not in _CONFIGS:
         _CONFIGS[config] = load_config(config)
     cfg = copy.deepcopy(_CONFIGS[config])
-    evaluate_on(cfg, root, checkpoint, data_format) if checkpoint else train_on(cfg, root, data_format)
+    evaluate_on(cfg, root, checkpoint, data_format) if checkpoint else point_at(cfg, root, data_format)
     return cfg
 
 

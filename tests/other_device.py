@@ -111,6 +111,7 @@ class OtherDevice(TorchFunctionMode):
 def pretend_device(monkeypatch):
     """The device, which is also what the commands choose by default."""
     monkeypatch.setattr(mmengine.device.utils, "DEVICE", DEVICE.type)
+    monkeypatch.setattr("kanmix.devices._default_device", lambda: DEVICE.type)
     monkeypatch.setattr(torch.accelerator, "synchronize", lambda device=None: None)
     with OtherDevice():
         yield DEVICE

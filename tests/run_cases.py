@@ -6,6 +6,12 @@ from PIL import Image
 
 from kanmix.cli import main
 from kanmix.openmmlab.config import find_config
+from kanmix.recipes.data import describe_for, train_on
+from kanmix.recipes.options import TrainOptions
+from kanmix.recipes.tasks import task_of
+from kanmix.recipes.trained import Trained, TrainedOptions
+from kanmix.recipes.training import training_config
+from kanmix.runs.predict.predictors import RunPredictor
 
 COLOURS = {"blue": (30, 60, 200), "green": (40, 190, 60), "red": (210, 40, 40)}
 
@@ -51,6 +57,23 @@ def write_folder(root):
 
 def run(*arguments):
     return main([str(argument) for argument in arguments])
+
+
+def config_for(named=None, **options):
+    return training_config(TrainOptions(config=named and named.filename, **options), named)
+
+
+def point_at(cfg, folder, data_format=None):
+    train_on(cfg, task_of(cfg), describe_for(cfg, folder, data_format))
+
+
+def predictor_of(source, checkpoint=None):
+    return RunPredictor(Trained(TrainedOptions(source=source, checkpoint=checkpoint)))
+
+
+def model_input(predictor, *files):
+    images = torch.stack([predictor.prepare(str(file))["inputs"] for file in files])
+    return predictor.model.data_preprocessor(dict(inputs=images))["inputs"]
 
 
 def saved_weights(path):

@@ -24,7 +24,7 @@ CORE = [
     "bases",
     "kan",
     "mixers",
-    "data checkpoints upgrade",
+    "data checkpoints",
     "models",
     "swap",
     "distillation exporting analysis",

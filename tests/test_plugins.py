@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from run_cases import run
+import torch
+from run_cases import run, same_weights
 
+import kanmix
 from kanmix.openmmlab.config import load_config
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -72,6 +74,86 @@ assert type(kanmix.load_model("run").backbone.stages[0].blocks[0].mixer).__name_
 """
     done = python("-c", script, cwd="elsewhere")
     assert done.returncode == 0, done.stderr
+
+
+LATE = """
+import importlib, kanmix, mmengine, torch
+
+@mmengine.HOOKS.register_module()
+class MyHook(mmengine.hooks.Hook):
+    pass
+
+@kanmix.MIXERS.register_module()
+class Scaled(torch.nn.Module):
+    def __init__(self, dim, grid_size):
+        super().__init__()
+
+    def forward(self, x):
+        {}
+        return FACTOR * x
+"""
+LATE_IMPORTS = [
+    "from late.factors import FACTOR",
+    "import late.factors; FACTOR = late.factors.FACTOR",
+    "FACTOR = importlib.import_module('late.factors').FACTOR",
+]
+
+
+def write_scaled(factor, late_import=LATE_IMPORTS[0], folder="."):
+    Path(folder, "late").mkdir(parents=True, exist_ok=True)
+    Path(folder, "scaled.py").write_text(LATE.format(late_import))
+    Path(folder, "late/factors.py").write_text("from .value import FACTOR")
+    Path(folder, "late/value.py").write_text(f"FACTOR = {factor}")
+
+
+def factor_of(model):
+    return model.backbone.stages[0].blocks[0].mixer(torch.ones(1)).item()
+
+
+@pytest.mark.parametrize("late_import", LATE_IMPORTS)
+def test_two_plugins_of_one_name_live_in_one_process_with_their_late_helpers(late_import, colour_run):
+    for factor in (2, 3):
+        write_scaled(factor, late_import)
+        kanmix.train(colour_run.config, plugin="scaled.py", mixer="Scaled", epochs=1, work_dir=str(factor))
+    shutil.rmtree("late")
+    models = [kanmix.load_model(run) for run in ("2", "3", "2")]
+    assert [factor_of(model) for model in models] == [2, 3, 2]
+    assert Path("2/kanmix_plugins/late/value.py").read_text() == "FACTOR = 2"
+
+
+def test_a_program_keeps_its_own_version_and_a_run_gets_the_one_it_trained(colour_run, scratch, monkeypatch):
+    Path("own_rolled.py").write_text("STEP = 1\n" + PLUGIN.replace("from {helper} import STEP", ""))
+    monkeypatch.syspath_prepend(scratch)
+    monkeypatch.setattr(kanmix.MIXERS, "module_dict", dict(kanmix.MIXERS.module_dict))
+    import own_rolled
+
+    folder = kanmix.train(colour_run.config, mixer="Rolled", epochs=1, work_dir="w")
+    own_rolled.STEP = 5
+    x = torch.arange(8.0).view(1, 1, 8, 1)
+    assert torch.equal(kanmix.load_model(folder).backbone.stages[0].blocks[0].mixer(x), x.roll(1, 2))
+    assert torch.equal(kanmix.build_mixer("Rolled", 1, 8)(x), x.roll(5, 2))
+
+
+def test_resuming_uses_the_code_that_was_trained_and_never_replaces_it(colour_run, capsys):
+    write_scaled(2)
+    command = ["train", colour_run.config, "--plugin", "scaled.py", "--mixer", "Scaled", "--work-dir", "w"]
+    assert run(*command) == 0
+    shutil.move("w/epoch_3.pth", "unbroken.pth")
+    write_scaled(3)
+    assert run(*command, "--resume") == 1 and "value.py has changed" in capsys.readouterr().err
+    assert run("train", "w", "--resume") == 0 and same_weights("w/epoch_3.pth", "unbroken.pth")
+    assert factor_of(kanmix.load_model("w")) == 2
+
+
+@pytest.mark.slow
+def test_each_row_of_a_comparison_has_the_plugin_beside_its_config(colour_run):
+    for factor in (2, 3):
+        write_scaled(factor, folder=f"v{factor}")
+        extra = "custom_imports = dict(imports=['scaled'])\nmodel['backbone']['mixer'] = 'Scaled'"
+        Path(f"v{factor}/row.py").write_text(colour_run.source.read_text() + extra)
+    brief = ["--data", colour_run.data, "--seeds", 1, "--epochs", 1, "--work-dir", "out"]
+    assert run("compare", "v2/row.py", "v3/row.py", *brief) == 0
+    assert [factor_of(kanmix.load_model(run)) for run in sorted(Path("out/runs").glob("v*"))] == [2, 3]
 
 
 @pytest.mark.slow

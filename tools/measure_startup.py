@@ -13,7 +13,8 @@ from mmengine.registry import DATASETS
 from PIL import Image
 
 from kanmix.data.record import TrainedImages
-from kanmix.runs.data_config import default_config, train_on
+from kanmix.recipes.options import TrainOptions
+from kanmix.recipes.training import training_config
 
 CLASSES = 100
 
@@ -37,8 +38,7 @@ def start_up(root: Path) -> str:
         time.perf_counter(),
         time.process_time(),
     )
-    cfg = default_config(root, None)
-    train_on(cfg, root)
+    cfg = training_config(TrainOptions(data=root))
     datasets = [DATASETS.build(loader.dataset) for loader in (cfg.train_dataloader, cfg.val_dataloader)]
     files = sum(len(dataset) for dataset in datasets if dataset.digest)
     TrainedImages(datasets[0].description.tree.digests(datasets[0].part.files)).pack()

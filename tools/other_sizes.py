@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from kanmix.data.reader import describe
 from kanmix.data.splits import take_split
 from kanmix.mixers.kan.low_rank import LowRankGlobal
-from kanmix.runs.predict import Classifier
-from kanmix.runs.trained import Trained, TrainedOptions
+from kanmix.recipes.trained import Trained, TrainedOptions
 
 SCALES = (0.75, 1, 1.5, 2)
 #: P is multiplied by (N_built / N_actual) to this power. The first is the rule.
@@ -42,16 +41,18 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder that it was trained on")
     parser.add_argument("--per-class", type=int, default=20, help="validation images of each class")
     args = parser.parse_args()
-    classifier = Classifier(Trained(TrainedOptions(source=args.config, checkpoint=args.checkpoint)), "cpu")
+    trained = Trained(TrainedOptions(source=args.config, checkpoint=args.checkpoint))
+    model, pipeline = trained.model("cpu"), trained.pipeline()
     data, by_class = describe(args.data, "classes"), defaultdict(list)
     for sample in take_split(data, "val").samples:
         by_class[str(sample.label)].append(data.tree.path(sample.file))
     chosen = [(path, name) for name, paths in by_class.items() for path in paths[: args.per_class]]
-    images = torch.cat([classifier.preprocess(path) for path, _ in chosen])
-    labels = torch.tensor([classifier.classes.index(name) for _, name in chosen])
+    images = torch.stack([pipeline(dict(img_path=path))["inputs"] for path, _ in chosen])
+    images = model.data_preprocessor(dict(inputs=images))["inputs"]
+    labels = torch.tensor([trained.facts["classes"].index(name) for _, name in chosen])
     print(f"Top-1 (%) on {len(labels):,} images at {', '.join(f'{scale}×' for scale in SCALES)}")
     for rule, power in POWERS.items():
-        hits = [count_hits(with_power(classifier.model, power, s), images, labels, s) for s in SCALES]
+        hits = [count_hits(with_power(model, power, s), images, labels, s) for s in SCALES]
         print(f"{rule:16}", *(f"{100 * count / len(labels):6.1f}" for count in hits), flush=True)
 
 

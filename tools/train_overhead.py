@@ -14,7 +14,8 @@ from PIL import Image
 
 from kanmix.devices import check_device
 from kanmix.process import keep_freed_memory
-from kanmix.runs.train import TrainOptions, train
+from kanmix.recipes.options import TrainOptions
+from kanmix.runs.train import run_training
 from kanmix.timing import now
 
 WARM_UP = 10
@@ -45,7 +46,7 @@ def measure(side: int, batch: int, steps: int) -> str:
         write_noise(data := Path(root, "data"), (steps + WARM_UP) * batch * 5 // 4, side)
         options = dict(epochs=1, no_validate=True, cfg_options={"train_dataloader.batch_size": batch})
         config, folder = f"vik-plus-tiny_folder-{side}px", os.path.join(root, "run")
-        runner = train(TrainOptions(config=config, data=data, work_dir=folder, **options))  # type: ignore[arg-type]
+        runner = run_training(TrainOptions(config=config, data=data, work_dir=folder, **options))  # type: ignore[arg-type]
     step, loading = (
         runner.message_hub.get_scalar(f"train/{key}").mean(steps) for key in ("time", "data_time")
     )

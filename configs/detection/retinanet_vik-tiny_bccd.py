@@ -1,92 +1,29 @@
-# A RetinaNet small enough to train from scratch on a CPU. It mirrors images, since a blood cell has no left or right.
-_base_ = ["mmdet::_base_/models/retinanet_r50_fpn.py", "mmdet::_base_/default_runtime.py"]
-custom_imports = dict(imports=["kanmix", "kanmix.openmmlab.dense.coco_dataset"])
-runner_type = "KanmixRunner"
+_base_ = ["retinanet_vik-plus-tiny_boxes.py"]
 
-width, height = 256, 192
 classes = ("RBC", "WBC", "Platelets")
-data_root = "data/bccd/"
+model = dict(backbone=dict(arch=dict(preset="tiny")), bbox_head=dict(num_classes=len(classes)))
 
-model = dict(
-    backbone=dict(
-        _delete_=True,
-        type="ViK",
-        arch=dict(preset="tiny", stem_kernel=7, stem_stride=4, stem_padding=2),
-        img_size=(height, width),
-        out_indices=(1, 2),
-    ),
-    neck=dict(in_channels=[64, 128], out_channels=48, start_level=0, add_extra_convs="on_output", num_outs=4),
-    bbox_head=dict(
-        num_classes=len(classes),
-        in_channels=48,
-        feat_channels=48,
-        stacked_convs=2,
-        norm_cfg=dict(type="GN", num_groups=8),
-        anchor_generator=dict(octave_base_scale=2, strides=[8, 16, 32, 64]),
-    ),
-    test_cfg=dict(nms_pre=300),
-)
-
+# A blood cell has no left or right, and no top.
+*steps, pack = _base_.train_pipeline
 train_pipeline = [
-    dict(type="LoadImageFromFile", backend_args=dict(backend="kanmix")),
-    dict(type="LoadAnnotations", with_bbox=True),
-    dict(type="Resize", scale=(width, height), keep_ratio=True),
+    *steps,
     dict(type="RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]),
-    dict(type="PackDetInputs"),
+    pack,
 ]
-test_pipeline = [
-    dict(type="LoadImageFromFile", backend_args=dict(backend="kanmix")),
-    dict(type="Resize", scale=(width, height), keep_ratio=True),
-    dict(type="LoadAnnotations", with_bbox=True),
-    dict(type="PackDetInputs", meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")),
-]
+
+bccd = dict(_delete_=True, type="CocoFile", data_root="data/bccd/", metainfo=dict(classes=classes))
 train_dataloader = dict(
-    batch_size=4,
-    num_workers=0,
-    sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        type="CocoFile",
-        data_root=data_root,
-        ann_file="annotations/train.json",
-        data_prefix=dict(img="train"),
-        metainfo=dict(classes=classes),
-        pipeline=train_pipeline,
-    ),
+        **bccd, ann_file="annotations/train.json", data_prefix=dict(img="train"), pipeline=train_pipeline
+    )
 )
 val_dataloader = dict(
-    batch_size=1,
-    num_workers=0,
-    sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
-        type="CocoFile",
-        data_root=data_root,
+        **bccd,
         ann_file="annotations/val.json",
         data_prefix=dict(img="val"),
-        metainfo=dict(classes=classes),
         test_mode=True,
-        pipeline=test_pipeline,
-    ),
+        pipeline=_base_.test_pipeline,
+    )
 )
 test_dataloader = val_dataloader
-val_evaluator = dict(
-    type="CocoFileMetric", ann_file=data_root + "annotations/val.json", metric="bbox", classwise=True
-)
-test_evaluator = val_evaluator
-
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=30, val_interval=10)
-val_cfg = dict(type="ValLoop")
-test_cfg = dict(type="TestLoop")
-optim_wrapper = dict(
-    type="OptimWrapper",
-    optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05),
-    paramwise_cfg=dict(
-        norm_decay_mult=0,
-        bias_decay_mult=0,
-        flat_decay_mult=0,
-        custom_keys={".basis.": dict(decay_mult=0)},  # a basis's centres and widths
-    ),
-    clip_grad=dict(max_norm=5),
-)
-param_scheduler = dict(type="WarmupCosineLR", warmup=1 / 30, by_epoch=False)
-default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))
-randomness = dict(seed=0)

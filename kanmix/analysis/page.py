@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
@@ -14,7 +15,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ..errors import KanmixError
-from ..files import check_absent, make_output_folder
+from ..files import check_absent, make_output_folder, replacing
 
 PAGE, NUMBERS = "index.html", "summary.json"
 _FIGURES = ("curves-*.png", "roughness.png", "gates.png", "modes.png", "receptive-fields.png")
@@ -70,11 +71,14 @@ def write_page(out: Path, title: str, subtitle: str, sections: Sequence[Section]
         sections="\n".join(_section_html(section, pictures) for section in sections),
     )
     numbers = {section.key: section.numbers for section in sections if section.numbers is not None}
-    for path in earlier_files(out, overwrite):
-        path.unlink()
+    contents = {out / f"{name}.png": content for name, content in pictures.items()}
+    contents[out / NUMBERS] = json.dumps(numbers, indent=2).encode() + b"\n"
+    contents[out / PAGE] = page.encode(errors="replace")
+    outdated = set(earlier_files(out, overwrite)) - contents.keys()
     make_output_folder(out)
-    for name, content in pictures.items():
-        (out / f"{name}.png").write_bytes(content)
-    (out / NUMBERS).write_text(json.dumps(numbers, indent=2) + "\n", "utf-8")
-    (out / PAGE).write_text(page, "utf-8", errors="replace")
+    with ExitStack() as together:  # nothing is replaced until all are written
+        for path, content in contents.items():
+            together.enter_context(replacing(path)).write_bytes(content)
+    for path in outdated:
+        path.unlink()
     return out / PAGE

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from ..files import replacing
 from ..tables import markdown_table
 from .measure import MODES
 
@@ -71,4 +72,5 @@ def plot(groups: Sequence[Mapping[str, Any]], path: Path) -> None:
             axes.yaxis.set_minor_formatter("")
             axes.set(xlabel="side of the input, px", ylabel=label)
             axes.legend(fontsize=8)
-    figure.savefig(path, dpi=90)
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=90)

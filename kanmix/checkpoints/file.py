@@ -12,6 +12,8 @@ import safetensors.torch
 import torch
 
 from ..errors import KanmixError
+from . import upgrade
+from .settings import FORMAT_KEY, checkpoint_meta
 
 try:
     from mmengine.logging import HistoryBuffer
@@ -23,9 +25,8 @@ except Exception:  # absent or broken
         min = max = mean = current = None
 
 
-#: Raise it, with a migration here, when a change would keep an older checkpoint from loading as it is.
+#: Raise it, with a migration in `upgrade`, when a change would keep an older checkpoint from loading as it is.
 FORMAT_VERSION = 1
-FORMAT_KEY = "kanmix_format"
 
 
 def _history_statistic(owner: Any, name: str) -> Any:
@@ -51,7 +52,7 @@ def allow_training_state() -> None:
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The dict in a PyTorch or safetensors file, on the CPU."""
+    """The dict in a PyTorch or safetensors file, on the CPU, as this release would have saved it."""
     is_url = str(path).startswith(("http://", "https://"))
     file = str(path) if is_url else os.path.expanduser(path)
     if not (is_url or os.path.isfile(file)):
@@ -75,7 +76,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise KanmixError(
             f"{file} has format {version}; this kanmix reads up to {FORMAT_VERSION}. Upgrade kanmix."
         )
-    return content if isinstance(content, dict) else dict(content)
+    return upgrade.checkpoint(content if isinstance(content, dict) else dict(content), file)
 
 
 def _reason(error: Exception) -> str:
@@ -85,11 +86,6 @@ def _reason(error: Exception) -> str:
     if found := re.search(r"GLOBAL (\S+)", str(error)):
         return f"it holds the Python object {found[1]}, and kanmix runs no code from a file"
     return "it is cut short, damaged, or neither a PyTorch nor a safetensors file"
-
-
-def checkpoint_meta(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
-    meta = checkpoint.get("meta")
-    return meta if isinstance(meta, Mapping) else {}
 
 
 def checkpoint_classes(checkpoint: Mapping[str, Any]) -> list[str] | None:

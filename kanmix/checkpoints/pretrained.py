@@ -1,11 +1,9 @@
 """Pretrained weights for a host: timm's by their name, or those of a file or a run."""
 
-import difflib
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import timm
@@ -13,44 +11,23 @@ from torch import nn
 
 from ..errors import KanmixError
 from .file import read_checkpoint, select_weights
-from .swapped import weights_file
+from .hosts import SOURCES, fetching
+from .run_folder import checkpoint_file
 from .weights import load_weights
-
-_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
-
-
-def check_timm_model(name: str) -> None:
-    """Refuse all but the models that timm builds with no network and no file."""
-    if not re.fullmatch(r"[\w.-]+", name) or not timm.is_model(name):
-        nearest = difflib.get_close_matches(name.partition(".")[0], timm.list_models(), n=1)
-        raise KanmixError(f"timm has no model {name!r}." + "".join(f" Did you mean {n!r}?" for n in nearest))
-
-
-@contextmanager
-def fetching(name: str, file_option: str) -> Iterator[None]:
-    """Around a call of timm that may download. `file_option` is how the caller takes a local file."""
-    if not name.startswith(_SOURCES):
-        check_timm_model(name)
-    try:
-        yield
-    except Exception as error:  # timm, the hub's client and the file readers each have their own
-        raise KanmixError(
-            f"timm cannot load {name!r}: {str(error).strip().partition(chr(10))[0]}\nWithout a network, copy the "
-            "model's folder from huggingface.co and name it as local-dir:FOLDER. Or name the architecture, and "
-            f"give its weights with {file_option}."
-        ) from error
 
 
 def load_pretrained(backbone: Any, source: str | os.PathLike[str], prefix: str | None = None) -> None:
     """`load_weights`, from a run's folder too; and for a TimmBackbone, from any name that timm knows."""
     if not hasattr(backbone, "timm_arguments"):
-        return load_weights(backbone, weights_file(source), prefix=prefix)
+        return load_weights(backbone, checkpoint_file(source), prefix=prefix)
     name = str(source)
-    if name.startswith(_SOURCES) or (re.fullmatch(r"[\w.-]+", name) and _is_timm_name(name)):
-        with fetching(name, "--init FILE"):
+    if name.startswith(SOURCES) or (re.fullmatch(r"[\w.-]+", name) and _is_timm_name(name)):
+        with fetching(name):
             weights = timm.create_model(name, pretrained=True, **backbone.timm_arguments).state_dict()
     else:
-        weights = _in_timm_keys(select_weights(read_checkpoint(weights_file(source)), True), backbone, prefix)
+        weights = _in_timm_keys(
+            select_weights(read_checkpoint(checkpoint_file(source)), True), backbone, prefix
+        )
     try:
         load_weights(backbone, {k: v for k, v in weights.items() if not k.startswith(backbone.spare_keys)})
     except KanmixError as error:

@@ -11,6 +11,9 @@ from ..errors import KanmixError
 from ..files import PARTIAL_SUFFIX, WORK_DIRS, check_absent, locked, numbered_folders, write_text
 
 CONFIG, CURVES, POINTER = "config.py", "curves.png", "last_checkpoint"
+#: What timm and transformers call the weights in a model's folder.
+MODEL_FILE = "model.safetensors"
+STAMP = "# Written by kanmix"
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
@@ -38,17 +41,19 @@ def best_checkpoint(folder: Path) -> Path | None:
 
 
 def checkpoint_file(source: str | os.PathLike[str]) -> str:
-    """A file or a URL as it is; for a run's folder, its best checkpoint."""
-    folder = Path(source).expanduser()
-    if not folder.is_dir():
-        return str(source)
-    if not (best := best_checkpoint(folder)):
-        raise KanmixError(f"{folder} holds no checkpoint. Name the folder of a run, such as work_dirs/NAME.")
-    return str(best)
+    """The absolute path of a file, or of a folder's best checkpoint. Anything else, such as a URL, stays as it is."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        folder, path = path, best_checkpoint(path) or path / MODEL_FILE
+        if not path.is_file():
+            raise KanmixError(
+                f"{folder} holds no checkpoint. Name the folder of a run, such as work_dirs/NAME."
+            )
+    return os.path.abspath(path) if path.exists() else str(source)
 
 
 def _stamp(text: str) -> str:
-    return f"# Written by kanmix ({hashlib.sha256(text.encode()).hexdigest()[:12]}). Once edited, it is never replaced."
+    return f"{STAMP} ({hashlib.sha256(text.encode()).hexdigest()[:12]}). Once edited, it is never replaced."
 
 
 def _config_is_ours(folder: Path) -> bool:
@@ -74,9 +79,8 @@ def check_usable(folder: Path, resume_from: Path | None) -> None:
             f"{folder} holds an earlier run's checkpoints, which this one would replace. "
             "Choose another --work-dir, or continue that run with a bare --resume."
         )
-    if not _config_is_ours(
-        folder
-    ):  # if it is, it is left from a run that stopped before its first checkpoint
+    # A config of ours is left from a run that stopped before its first checkpoint.
+    if not _config_is_ours(folder):
         advice = "A run writes its own there, so choose another --work-dir."
         check_absent((folder / name for name in (CONFIG, CURVES, POINTER)), advice)
 

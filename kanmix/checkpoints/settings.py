@@ -6,7 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from ..literals import literal
-from .file import checkpoint_meta
+
+#: In a checkpoint's `meta`: the version of its format, and the release that saved it. A run's config has that too.
+FORMAT_KEY, VERSION_KEY = "kanmix_format", "kanmix_version"
+#: They build layers and nothing else, whatever their arguments are.
+_OUR_BACKBONES = ("ViK", "TimmBackbone", "TransformersBackbone", "SwapMixers")
+
+
+def checkpoint_meta(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    meta = checkpoint.get("meta")
+    return meta if isinstance(meta, Mapping) else {}
 
 
 def settings_in(config_text: str) -> dict[str, Any]:
@@ -21,8 +30,37 @@ def settings_in(config_text: str) -> dict[str, Any]:
 
 
 def recorded_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """Empty for a file of weights alone."""
+    """For comparing, and never for building. Empty for a file of weights alone."""
     return settings_in(str(checkpoint_meta(checkpoint).get("cfg", "")))
+
+
+def recorded_backbone(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The one part of a checkpoint's settings that may be built."""
+    model = recorded_settings(checkpoint).get("model")
+    return safe_backbone(model.get("backbone")) if isinstance(model, Mapping) else None
+
+
+def safe_backbone(settings: Any) -> dict[str, Any] | None:
+    """A backbone's settings that came from a data file, with no source of weights. None unless it is one of ours.
+
+    mmengine imports and calls whatever a `type` or a `_scope_` names, so a data file may choose neither.
+    """
+    if not isinstance(settings, Mapping) or settings.get("type") not in _OUR_BACKBONES:
+        return None
+    safe = {key: value for key, value in settings.items() if key not in ("init_cfg", "_scope_")}
+    if safe["type"] == "SwapMixers":
+        safe["backbone"] = safe_backbone(safe.get("backbone"))
+        return safe if safe["backbone"] else None
+    return safe
+
+
+def nested_dicts(part: Any) -> Iterator[dict[str, Any]]:
+    """Every dict in a part of a config."""
+    if isinstance(part, dict):
+        yield part
+    if isinstance(part, dict | list | tuple):
+        for child in part.values() if isinstance(part, dict) else part:
+            yield from nested_dicts(child)
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from ..mixers import Pooling
 from ..mixers.kan.low_rank import LowRankGlobal, resample_factors
 from .file import read_checkpoint, select_weights
 from .foreign_keys import from_authors_keys, from_poolformer_keys, has_authors_keys, poolformer_library
-from .saved_norm import saved_norm
+from .upgrade.norms import saved_norm
 
 _MIXER = re.compile(r"stages\.\d+\.blocks\.\d+\.mixer(\.|$)")
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import KanmixError
-from ..plugins import load_plugins
+from ..plugins import requesting
 from ..process import load_library
 from ..version import __version__
 
@@ -51,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         load_library()
-        load_plugins(vars(args).pop("plugin"))
-        args.run(args)
+        with requesting(vars(args).pop("plugin")):
+            args.run(args)
     except (KanmixError, OSError, MemoryError, RuntimeError) as error:
         message = _explained(error)
         if message is None or os.environ.get("KANMIX_DEBUG"):

@@ -13,6 +13,7 @@ from ..errors import KanmixError
 from ..literals import literal
 
 CONFIG_HELP = "a config file, or the name of a shipped config (see `kanmix list`)"
+HOST_HELP = "a name in timm, or a model of timm or transformers as hf-hub:ORG/NAME or local-dir:DIR"
 MIXER_HELP = 'a mixer\'s name (see `kanmix list`), or a dict such as "dict(type=SepConv, kernel_size=5)"'
 
 
@@ -77,6 +78,14 @@ def add_amp(parser: argparse.ArgumentParser) -> None:
         "--amp",
         action=argparse.BooleanOptionalAction,
         help="mixed precision (default: in training, on a GPU that has bfloat16)",
+    )
+
+
+def add_keep_projections(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep-projections",
+        action=argparse.BooleanOptionalAction,
+        help="keep an attention's value and output projections (default: wherever there are any)",
     )
 
 

@@ -1,6 +1,7 @@
 """Classify images, or draw a detector's boxes or a segmenter's masks on them."""
 
 import argparse
+import os
 from pathlib import Path
 
 from ._shared import add_device, add_trained, as_options
@@ -29,11 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..checkpoints.run_folder import is_run
     from ..exporting.formats import is_exported
-    from ..runs.predict import PredictOptions, predict
+    from ..runs.predict.run import PredictOptions, predict
 
-    has_weights = is_run(args.source) or is_exported(args.source)
+    has_weights = os.path.isdir(args.source) or is_exported(args.source)
     if has_weights and args.checkpoint and not args.checkpoint.endswith((".pth", ".pt", ".safetensors")):
         args.checkpoint, args.images = None, [args.checkpoint, *args.images]
     predict(as_options(PredictOptions, args))

@@ -1,15 +1,14 @@
-"""Swap the mixers of a pretrained timm model, and distil it from the original on a folder of images."""
+"""Swap the mixers of a pretrained model, and distil it from the original on a folder of images."""
 
 import argparse
-import functools
 
-from ._shared import MIXER_HELP, read_value
+from ._shared import HOST_HELP, MIXER_HELP, add_keep_projections, read_value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are swap_pretrained's
     add = parser.add_argument
-    add("model", help="a timm name, such as deit_tiny_patch16_224.fb_in1k, hf-hub:ORG/NAME or local-dir:DIR")
+    add("model", help=HOST_HELP)
     add("--data", required=True, metavar="DIR", help="images, with or without train/, val/ and class folders")
     add("--out", metavar="DIR", help="where the model and report go (default: under work_dirs/)")
     add(
@@ -19,25 +18,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="e.g. 'blocks.[0-2]', or '*' for all (default: every other one)",
     )
     add("--mixer", type=read_value, metavar="M", help=f"{MIXER_HELP} (default: MultiPatchRBFKANPlus)")
-    add(
-        "--keep-projections",
-        action=argparse.BooleanOptionalAction,
-        help="keep the value and output projections (default: wherever there are any)",
-    )
+    add_keep_projections(parser)
+    add("--size", type=int, help="the side of the images (default: the model's own)")
     add("--checkpoint", metavar="FILE", help="your own weights for MODEL, in place of the published ones")
     add("--num-classes", type=int, help="the number of classes in --checkpoint")
-    add("--steps", type=int, help="distillation steps (default: 800)")
-    add("--batch-size", type=int, help="default: 8")
+    add("--steps", type=int, help="distillation steps (default: 400)")
+    add("--batch-size", type=int, help="default: 16")
     add("--lr-scale", type=float, help="multiplies every learning rate (default: 1)")
     add("--max-val", type=int, help="the most validation images to use (default: 2000)")
     add("--speed-sizes", type=int, nargs="+", metavar="SIDE", help="more input sizes to time both models at")
     add("--device", help="e.g. cpu or cuda:1 (default: a GPU if there is one)")
-    add("--workers", type=int, help="processes that read images (default: 0)")
+    add("--workers", type=int, help="processes that read images (default: as suits the machine)")
     add("--seed", type=int, help="default: 0")
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..runs.swap import swap_pretrained
+    from ..runs.swap.run import swap_pretrained
 
     options = {name: value for name, value in vars(args).items() if name != "run"}
-    print(swap_pretrained(**options, log=functools.partial(print, flush=True)))
+    print(swap_pretrained(**options))

@@ -22,6 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..runs.evaluate import EvaluateOptions, evaluate
+    from ..runs.test.run import EvaluateOptions, evaluate
 
     evaluate(run_options(EvaluateOptions, args))

@@ -2,7 +2,16 @@
 
 import argparse
 
-from ._shared import CONFIG_HELP, MIXER_HELP, add_cfg_options, add_run_arguments, read_value, run_options
+from ._shared import (
+    CONFIG_HELP,
+    HOST_HELP,
+    MIXER_HELP,
+    add_cfg_options,
+    add_keep_projections,
+    add_run_arguments,
+    read_value,
+    run_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--host",
-        metavar="TIMM_NAME",
-        help="fine-tune a pretrained timm model, such as convnext_atto.d2_in1k, hf-hub:ORG/NAME or local-dir:DIR",
+        metavar="NAME",
+        help=f"fine-tune a pretrained model: {HOST_HELP}",
     )
     parser.add_argument(
         "--size",
@@ -31,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--graft", action="store_true", help="put the mixers beside the host's own, which stay"
     )
+    add_keep_projections(parser)
     parser.add_argument("--epochs", type=int, help="train this long; the learning-rate schedule follows")
     parser.add_argument(
         "--init",
@@ -40,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume",
         nargs="?",
-        const="auto",
+        const=True,
         metavar="CHECKPOINT",
         help="continue a run, by default from its latest",
     )
@@ -61,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..runs.train import TrainOptions, train
+    from ..recipes.options import TrainOptions
+    from ..runs.train import run_training
 
-    train(run_options(TrainOptions, args))
+    run_training(run_options(TrainOptions, args))

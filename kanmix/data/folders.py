@@ -59,6 +59,17 @@ def list_images(folder: str | Path) -> list[str]:
     return [entry.path for name, entry in _walk(folder) if is_image_name(name) and not entry.is_dir()]
 
 
+def image_files(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """The files, with each folder replaced by the images under it."""
+    files: list[str] = []
+    for path in map(Path, paths):
+        found = list_images(path) if path.is_dir() else [str(path)] if path.is_file() else []
+        if not found:
+            raise KanmixError(f"There is no image {'in' if path.is_dir() else 'file'} {path}.")
+        files += (file.removeprefix(os.curdir + os.sep) for file in found)
+    return files
+
+
 class Tree:
     """Files by their paths from `root`. What is learned of them is kept, so that each is read once."""
 

@@ -10,7 +10,7 @@ from ..errors import KanmixError, listing, unknown
 from .boxes import checked_boxes
 from .description import Description, Sample
 from .folders import Tree, read_tree
-from .formats import FORMATS, earlier
+from .formats import FORMATS
 from .mask_values import with_values
 from .text import class_names
 
@@ -79,7 +79,7 @@ def readings_of(
     """The different ways in which the folder may be meant, with the images that have no label, and unchecked."""
     # Boxes or masks may show that a classifier's class folders are none.
     names = [
-        name for name in FORMATS if task in (None, "classes", FORMATS[name].task) and name != earlier.NAME
+        name for name in FORMATS if task in (None, "classes", FORMATS[name].task) and FORMATS[name].is_tried
     ]
     readings: list[Description] = []
     faults = []

@@ -11,8 +11,10 @@ from .description import Description, Part, Sample, is_systematic
 from .folders import Tree
 from .names import normal
 
-SPLITS = ("train", "val", "test", "all", "fit", "tune")
-TRAINING_SPLITS = ("train", "fit")
+#: A split that trains can be divided, to choose between runs: into a part that still trains, and one that scores.
+DIVISIONS = {"train": ("fit", "tune"), "fit": ("inner_fit", "inner_tune")}
+SPLITS = ("train", "val", "test", "all", "fit", "tune", "inner_fit", "inner_tune")
+TRAINING_SPLITS = ("train", "fit", "inner_fit")
 HELD_OUT_SHARE = 0.2
 
 
@@ -56,8 +58,9 @@ def own_split(description: Description, name: str, seed: int) -> Part:
     if "train" not in parts:
         lack = f"{description.tree.root} has {scored}, but no train folder or list with labels."
         raise KanmixError(lack + description.not_understood())
-    if name in ("fit", "tune"):
-        return _hold_out(own_split(description, "train", seed), seed, name == "tune", "tuning")
+    for whole, (fit, tune) in DIVISIONS.items():
+        if name in (fit, tune):
+            return _hold_out(own_split(description, whole, seed), seed, name == tune, "tuning")
     if scored or not description.holds_out or (name == "all" and not description.has_splits):
         return parts["train"]
     return description.tree.once(
@@ -148,7 +151,9 @@ def take_split(
         part = unseen
         tree.check_images(part.files[verified] if verified else [])
     elif "train" in parts and part is not parts["train"]:
-        training = own_split(description, "fit" if name == "tune" else "train", seed)
+        training = own_split(
+            description, {tune: fit for fit, tune in DIVISIONS.values()}.get(name, "train"), seed
+        )
         part = _without(tree, part, are_copies(tree, part.files, training.files), part.source != "train")
     if (
         part.source == "test"

@@ -9,7 +9,6 @@ from statistics import median
 
 import torch
 import torch.nn.functional as F
-from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from ..errors import KanmixError
@@ -54,9 +53,10 @@ class Comparison:
 
 @torch.no_grad()
 def outputs_of(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
+    """Of a backbone, which gives them in a tuple."""
     like = next(model.parameters())
     with evaluating(model):
-        return torch.cat([model(batch.to(like)).flatten(1).cpu() for batch in batches])
+        return torch.cat([model(batch.to(like))[0].flatten(1).cpu() for batch in batches])
 
 
 def compare(original: Tensor, swapped: Tensor, labels: Sequence[int] | None, are_logits: bool) -> Comparison:
@@ -79,9 +79,7 @@ class Speed:
 
 
 def resized(model: nn.Module, shape: Sequence[int]) -> nn.Module:
-    """A timm model that takes (C, H, W) images of this shape: itself, or else a copy."""
-    if tuple(shape) == tuple(resolve_model_data_config(model)["input_size"]):
-        return model
+    """A copy of a host that takes (C, H, W) images of this shape."""
     model = copy.deepcopy(model)
     try:
         if hasattr(model, "set_input_size"):
@@ -97,6 +95,6 @@ def time_models(original: nn.Module, swapped: nn.Module, shape: Sequence[int], b
     """The median of passes that take turns."""
     images = torch.randn(batch_size, *shape, generator=torch.Generator().manual_seed(0))
     images = images.to(next(original.parameters()))
-    calls = [functools.partial(resized(model, shape), images) for model in (original, swapped)]
+    calls = [functools.partial(resized(model, shape).eval(), images) for model in (original, swapped)]
     seconds = time_in_turns(calls, images.device, _TIMING_ROUNDS)
     return Speed((shape[1], shape[2]), batch_size, *(1000 * median(each) / batch_size for each in seconds))

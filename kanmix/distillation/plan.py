@@ -14,12 +14,16 @@ _OUTPUT_SCALE = 0.3
 
 def plan_swap(
     host: nn.Module,
-    input_size: Sequence[int],
+    input_size: int | Sequence[int],
     mixer: PartConfig,
     where: Where = None,
     keep_projections: bool | None = None,
 ) -> Swap:
-    """By default every other site, for which those that stay make up. Attention keeps its projections."""
+    """Choose the sites and the settings of a swap.
+
+    Without `where`, it takes every second site, counting back from the last. The old mixers that stay between the
+    new ones can then correct their errors. Attention keeps its value and output projections.
+    """
     if where is None:
         where = [site.name for site in find_sites(host)][::-2] or None
     sites = choose_sites(host, sample_images(host, input_size), where)

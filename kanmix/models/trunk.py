@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..checkpoints.saved_norm import follow_saved_norm
+from ..checkpoints.upgrade.norms import follow_saved_norm
 from ..errors import KanmixError, check_int
 from ..mixers import MultiPatchRBFKANPlus
 from ..mixers.norms import norm_factory

@@ -23,6 +23,7 @@ from . import (
     schedule,
     swap_mixers,
     timm_backbone,
+    transformers_backbone,
     transforms,
     vik,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "schedule",
     "swap_mixers",
     "timm_backbone",
+    "transformers_backbone",
     "transforms",
     "vik",
 ]

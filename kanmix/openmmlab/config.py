@@ -2,22 +2,28 @@
 
 import copy
 import difflib
-import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from .. import plugins
+from ..checkpoints import upgrade
 from ..checkpoints.run_folder import CONFIG, is_run
+from ..checkpoints.settings import nested_dicts
 from ..errors import KanmixError, unknown
-from ..plugins import SNAPSHOT, importing_from
+from ..extras import require
+from ..plugins import SNAPSHOT, Plugins
 from ..shipped import CONFIG_ROOT, shipped_configs
 
+#: The key under which a config holds its `Plugins`. It is saved as their digest.
+_PLUGINS = "kanmix_plugins"
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 #: The top-level keys that a run reads. Any other is only a variable of the config file.
 SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}) | {
@@ -65,24 +71,21 @@ Config._get_cfg_path = staticmethod(_find_base)  # mmengine's own knows a fixed 
 def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Config:
     """Read a config file, a run's config or a shipped one, and apply overrides such as {'model.backbone.arch': ...}."""
     path = find_config(name)
-    # As under `python script.py`, custom_imports finds a user's modules beside the config, or here.
+    # As under `python script.py`, a user's modules are found beside the config, or here.
     beside = path.resolve().parent
     folders = [folder for folder in (beside, Path.cwd().resolve()) if not folder.is_relative_to(CONFIG_ROOT)]
-    if (beside / SNAPSHOT).is_dir():
-        sys.path.insert(0, str(beside / SNAPSHOT))
-        folders.append(beside / SNAPSHOT)
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     try:
-        with importing_from(*folders):
-            cfg = Config.fromfile(str(path))
+        cfg = Config.fromfile(str(path), import_custom_modules=False)
+        upgrade.settings(cfg._cfg_dict, cfg.text or "")
+        _find_plugins(cfg, [beside / SNAPSHOT, *folders])
     except Exception as error:  # a config is the user's code, and can raise anything
         cause: BaseException = error
         while deeper := cause.__cause__ or (isinstance(cause, ImportError) and cause.__context__):
             cause = deeper
         for package, extra in (("mmdet", "det"), ("mmseg", "seg")):
-            if package in str(cause) and importlib.util.find_spec(package) is None:
-                raise KanmixError(
-                    f"{path.stem} needs {package}: pip install '.[{extra}]' in kanmix's folder."
-                ) from error
+            if package in str(cause):
+                require(extra, path.stem)
         raise KanmixError(f"Cannot read the config {path}: {type(cause).__name__}: {cause}") from error
     for key in cfg.keys() - SETTINGS:
         near = difflib.get_close_matches(key, SETTINGS, n=1, cutoff=0.9)
@@ -90,6 +93,39 @@ def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None 
             raise KanmixError(f"{path} sets {key!r}, which nothing reads. Did you mean {near[0]!r}?")
     apply_options(cfg, options)
     return cfg
+
+
+def _find_plugins(cfg: Config, folders: Sequence[Path]) -> None:
+    """Read the source of what the config imports, and load it once, so that a fault in it shows now."""
+    names = custom_imports(cfg)
+    if (cfg.get("custom_imports") or {}).get("allow_failed_imports"):
+        names = [name for name in names if _can_import(name, folders)]
+    set_plugins(cfg, plugins.requested.get().over(Plugins.find(names, folders)))
+    with plugins.loaded(plugins_of(cfg)):
+        pass
+
+
+def _can_import(name: str, folders: Sequence[Path]) -> bool:
+    with suppress(KanmixError), plugins.loaded(Plugins.find([name], folders)):
+        return True
+    return False
+
+
+def plugins_of(cfg: Config) -> Plugins:
+    found = cfg.get(_PLUGINS)
+    return found if isinstance(found, Plugins) else Plugins()
+
+
+def set_plugins(cfg: Config, found: Plugins) -> None:
+    """The config holds their source from now on, and once it is saved, it imports them by name."""
+    cfg[_PLUGINS] = found
+    for name in found.modules:
+        add_import(cfg, name)
+
+
+def add_import(cfg: Config, module: str) -> None:
+    imports = list(dict.fromkeys([*custom_imports(cfg), "kanmix", module]))
+    cfg.custom_imports = {**(cfg.get("custom_imports") or {}), "imports": imports}
 
 
 def apply_options(cfg: Config, options: Mapping[str, Any] | None) -> None:
@@ -120,23 +156,9 @@ def _assign(part: Any, names: list[str], value: Any) -> None:
     part[name] = value
 
 
-def nested_dicts(part: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in a part of a config."""
-    if isinstance(part, dict):
-        yield part
-    if isinstance(part, dict | list | tuple):
-        for child in part.values() if isinstance(part, dict) else part:
-            yield from nested_dicts(child)
-
-
 def custom_imports(cfg: Config) -> list[str]:
     named = (cfg.get("custom_imports") or {}).get("imports") or []
     return [named] if isinstance(named, str) else list(named)
-
-
-def is_dense(cfg: Config) -> bool:
-    """Whether the config is a detector's or a segmenter's."""
-    return cfg.get("default_scope") in ("mmdet", "mmseg")
 
 
 def with_formatting(cfg: Config, enabled: bool) -> Config:
@@ -148,6 +170,10 @@ def with_formatting(cfg: Config, enabled: bool) -> Config:
 
 def config_text(cfg: Config, **overrides: Any) -> str:
     """The source of a config that reads back to the same values."""
+    for part in nested_dicts(cfg.to_dict()):
+        # mmengine quotes keys without escaping them, so one from a data file could become code.
+        if odd := [key for key in part if isinstance(key, str) and repr(key) != f"'{key}'"]:
+            raise KanmixError(f"The key {odd[0]!r} cannot be written into a config.")
     cfg = with_formatting(cfg, True)
     cfg.merge_from_dict(overrides)
     # mmengine would expand '{{ ... }}' in a class name or a path. It only occurs inside strings.

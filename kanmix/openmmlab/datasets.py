@@ -10,7 +10,6 @@ from mmengine.registry import DATASETS
 from mmpretrain.datasets import BaseDataset
 
 from ..data.description import Description
-from ..data.formats import earlier
 from ..data.reader import describe
 from ..data.record import content_digest
 from ..data.splits import TRAINING_SPLITS, check_can_learn, take_split
@@ -92,7 +91,7 @@ class ImageFolder(FolderSplit, BaseDataset):
     ) -> None:
         self.needs_labels = needs_labels
         task = "classes" if needs_labels else "images"
-        description = describe(data_root, task, data_format, classes or (), earlier.NAME)
+        description = describe(data_root, task, data_format, classes or ())
         kwargs = self.take(description, split, split_seed, verify, **kwargs)
         self.meaning = list(classes or description.classes)
         # For a checkpoint that has no record of its data, this tells the folder that it was trained on.

@@ -19,16 +19,17 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ..bases.base import check_positive
-from ..checkpoints import load_weights, run_folder
-from ..checkpoints.file import FORMAT_KEY, FORMAT_VERSION, checkpoint_classes, read_checkpoint, select_weights
-from ..checkpoints.settings import differences, recorded_settings, settings_in
+from ..checkpoints import load_weights, run_folder, upgrade
+from ..checkpoints.file import FORMAT_VERSION, checkpoint_classes, read_checkpoint, select_weights
+from ..checkpoints.settings import FORMAT_KEY, VERSION_KEY, differences, recorded_settings, settings_in
 from ..devices import check_device
 from ..errors import DivergedError, KanmixError, listing, unknown
 from ..files import replacing
-from ..plugins import keep_with_run
+from ..plugins import Plugins
+from ..version import __version__
 from .compat.build_errors import registered_names
 from .compat.precise_boxes import keep_boxes_precise
-from .config import config_text, custom_imports, with_formatting
+from .config import config_text, custom_imports, plugins_of, with_formatting
 from .hooks import KANLayoutHook, SafeCheckpointHook
 from .hooks.data_record import DataRecordHook
 from .hooks.report import ReportHook, is_worth_showing
@@ -71,6 +72,16 @@ class KanmixRunner(Runner):
         name = kwargs.get("experiment_name") or Path(kwargs.get("work_dir") or "run").name
         taken = sum(other.startswith(name) for other in MMLogger._instance_dict)
         super().__init__(*args, **{**kwargs, "experiment_name": f"{name}.{taken}" if taken else name})
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> Runner:
+        if isinstance(cfg, Config):  # another library's script has read it by itself
+            upgrade.settings(cfg._cfg_dict, cfg.text or "")
+        return super().from_cfg(cfg)
+
+    @property
+    def plugins(self) -> Plugins:
+        return plugins_of(self.cfg).over(Plugins.imported(custom_imports(self.cfg)))
 
     @property
     def bare_model(self) -> nn.Module:
@@ -163,6 +174,7 @@ class KanmixRunner(Runner):
             self._resume, self._load_from = latest is not None, latest and str(latest)
         if self._resume:
             self._take_over_settings(read_checkpoint(self._load_from))
+            self.plugins.check_same_as_kept(Path(self._load_from).parent)
         with ExitStack() as held:
             if is_main_process():
                 held.enter_context(run_folder.claim(folder, Path(self._load_from) if self._resume else None))
@@ -178,14 +190,16 @@ class KanmixRunner(Runner):
             )
         recorded, given = recorded_settings(checkpoint), settings_in(self.cfg.pretty_text)
         seed, asked = checkpoint["meta"].get("seed", self.seed), self._randomness_cfg.get("seed")
-        changes: list[Any] = [("randomness.seed", seed, asked)] * (asked not in (None, seed))
+        changes: list[Any] = [] if asked in (None, seed) else [("randomness.seed", seed, asked)]
         if "optim_wrapper" in recorded.keys() & given.keys():
             changes += differences(recorded, given, *_RESTORED)
             scaled = [
                 bool((settings.get("auto_scale_lr") or {}).get("enable")) for settings in (recorded, given)
             ]
-            changes += [("auto_scale_lr.enable", *scaled)] * (scaled[0] != scaled[1])
-        for key, before, now in changes:
+            if scaled[0] != scaled[1]:
+                changes.append(("auto_scale_lr.enable", *scaled))
+        if changes:
+            key, before, now = changes[0]
             raise KanmixError(
                 f"{self._load_from} was trained with {key} = {before!r}, which resuming restores, so {now!r} "
                 "would have no effect. Resume with the run's own config.py, or start a new run from it with "
@@ -200,8 +214,10 @@ class KanmixRunner(Runner):
         super().load_or_resume()
         if self._is_training and is_main_process():  # only now is it sure that the run goes ahead
             once = dict(launcher="none", resume=False, **({"load_from": None} if self._resume else {}))
-            run_folder.write_config(Path(self.work_dir), config_text(self.cfg, **once))
-            keep_with_run(custom_imports(self.cfg), Path(self.work_dir))
+            run_folder.write_config(
+                Path(self.work_dir), config_text(self.cfg, **once, **{VERSION_KEY: __version__})
+            )
+            self.plugins.keep(Path(self.work_dir))
 
     def load_checkpoint(
         self, filename: str, *args: Any, new_head: bool = False, **kwargs: Any

@@ -47,6 +47,10 @@ def set_epochs(cfg: Config, epochs: int) -> None:
     """Train for `epochs`, and stretch every schedule that counts in epochs to fit."""
     if "max_epochs" not in cfg.train_cfg:
         raise KanmixError("This config counts iterations, not epochs: set train_cfg.max_iters instead.")
+    if not cfg.train_cfg.max_epochs:
+        raise KanmixError(
+            "This config only distils. To fine-tune its run: kanmix train --data DIR --init RUN"
+        )
     ratio = check_int("--epochs", epochs) / cfg.train_cfg.max_epochs
     cfg.train_cfg.max_epochs = epochs
     given = cfg.get("param_scheduler") or []

@@ -48,6 +48,7 @@ def SwapMixers(
     check_init_cfg(init_cfg, "SwapMixers", " It is for swapped weights; the host's own go inside `backbone`.")
     host = _registry_for(backbone).build(backbone)
     report = apply_swap(host, Swap(mixer, input_size, where, keep_projections, output_scale, graft, context))
+    host.swap_report = report
     print_log(f"{'Grafted' if graft else 'Swapped'} mixers in {type(host).__name__}:\n{report}", "current")
     if getattr(getattr(host, "timm_model", None), "output_fmt", None) == "NHWC":
         host.register_forward_hook(_channels_first)

@@ -12,7 +12,8 @@ from mmengine.registry import MODELS
 from timm.layers import to_2tuple
 from torch import Tensor, nn
 
-from ..checkpoints.pretrained import check_timm_model, load_pretrained
+from ..checkpoints.hosts import check_timm_model
+from ..checkpoints.pretrained import load_pretrained
 from ..errors import KanmixError, check_size
 from ..modes import evaluating
 from ..swap.overriding import overriding

@@ -2,7 +2,7 @@
 
 from ..bench.suites import Backbone
 from ..errors import check_size
-from .trained import Trained, TrainedOptions
+from ..recipes.trained import Trained, TrainedOptions
 
 
 def backbone_of(run: str) -> Backbone:

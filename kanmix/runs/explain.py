@@ -13,11 +13,12 @@ from torch import Tensor
 
 from ..analysis.explanation import explain
 from ..analysis.page import earlier_files
+from ..data.folders import image_files
 from ..data.images import check_images
 from ..errors import KanmixError, check_int
+from ..openmmlab.building import build_model, in_scope
 from ..openmmlab.compat.build_errors import explain_build_errors
-from .predict import image_files
-from .trained import Trained, TrainedOptions, build_model, in_scope
+from ..recipes.trained import Trained, TrainedOptions
 
 DEFAULT_SAMPLES = 64
 

@@ -11,12 +11,10 @@ from ..errors import KanmixError, check_size
 from ..exporting import METADATA_VERSION
 from ..exporting.graphs import Graph
 from ..exporting.writing import ExportReport, check_out, export_graph
-from ..openmmlab.config import is_dense
-from ..openmmlab.export.classifier import ClassifierGraph
 from ..openmmlab.export.photos import OnPhotos
 from ..openmmlab.export.preprocessing import UNKNOWN, Preprocessing
-from .class_names import class_facts
-from .trained import Trained, TrainedOptions
+from ..recipes.parts import preprocessor_of
+from ..recipes.trained import Trained, TrainedOptions
 
 
 @dataclass(kw_only=True)
@@ -36,11 +34,13 @@ def export(options: ExportOptions) -> ExportReport:
     backbone = cfg.model if is_bare else cfg.model.backbone
     if is_bare or options.backbone:
         cfg.model, cfg.data_preprocessor = backbone, None
-    is_whole = not (is_bare or options.backbone) and bool(is_dense(cfg) or cfg.model.get("head"))
-    graph = _whole_graph(trained) if is_whole else Graph(trained.model("cpu"))
+    is_whole = not (is_bare or options.backbone) and bool(trained.task.is_dense or cfg.model.get("head"))
+    graph = (trained.task.graph if is_whole else Graph)(trained.model("cpu"))
     built_for = backbone.get("input_size") or backbone.get("img_size")
     size = check_size("--size", options.size or built_for or preprocessing.fixed_size or 224)
-    takes_any_size = backbone.get("type") == "ViK" or options.preprocess or (is_whole and is_dense(cfg))
+    takes_any_size = (
+        backbone.get("type") == "ViK" or options.preprocess or (is_whole and trained.task.is_dense)
+    )
     dynamic_size = takes_any_size and not options.size
     if not dynamic_size:
         preprocessing = preprocessing.ending_at(size)
@@ -48,7 +48,7 @@ def export(options: ExportOptions) -> ExportReport:
         graph, dynamic_size = OnPhotos(graph, preprocessing), True
     metadata = {
         "version": METADATA_VERSION,
-        **(class_facts(trained) if is_whole else {}),
+        **(trained.facts if is_whole else {}),
         **graph.settings,
         "holds_preprocessing": options.preprocess,
         "pixel_range": [0, 255],
@@ -66,21 +66,7 @@ def _preprocessing(trained: Trained, needed: bool) -> Preprocessing:
         if needed:
             raise
         pipeline = [ConfigDict(type=UNKNOWN)]
-    preprocessor = cfg.model.get("data_preprocessor") or cfg.get("data_preprocessor") or {}
-    return Preprocessing.from_config(pipeline, preprocessor)
-
-
-def _whole_graph(trained: Trained) -> Graph:
-    """mmdet and mmseg are imported only for their own models."""
-    if not is_dense(trained.cfg):
-        return ClassifierGraph(trained.model("cpu"))
-    if trained.cfg.default_scope == "mmseg":
-        from ..openmmlab.export.segmenter import SegmenterGraph
-
-        return SegmenterGraph(trained.model("cpu"))
-    from ..openmmlab.export.retinanet import RetinaNetGraph
-
-    return RetinaNetGraph(trained.model("cpu"))
+    return Preprocessing.from_config(pipeline, preprocessor_of(cfg))
 
 
 def _instructions(metadata: dict[str, Any], preprocessing: Preprocessing) -> list[str]:
@@ -90,6 +76,6 @@ def _instructions(metadata: dict[str, Any], preprocessing: Preprocessing) -> lis
         lines = ["Before you give it a photo, do these steps; with --preprocess, the file would do them:"]
     lines += [f"  {number}. {step}" for number, step in enumerate(preprocessing.described(), start=1)]
     if classes := metadata.get("classes"):
-        more = f" and {len(classes) - 5:,} more, all in the metadata" * (len(classes) > 5)
+        more = f" and {len(classes) - 5:,} more, all in the metadata" if len(classes) > 5 else ""
         lines.append(f"classes: {', '.join(classes[:5])}{more}")
     return lines

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 
-from ..checkpoints.file import read_checkpoint
-from ..checkpoints.swapped import MODEL_FILE, RECORD_KEY, Record, read_record, record_in
+from ..checkpoints.file import read_checkpoint, select_weights
+from ..checkpoints.hosts import plain_host
+from ..checkpoints.run_folder import MODEL_FILE, best_checkpoint
+from ..checkpoints.settings import recorded_backbone, recorded_settings
+from ..checkpoints.swapped import RECORD_KEY, Swap, damaged, read_record
 from ..errors import KanmixError, listing
 from ..extras import require
 from .adapters import Adapter
@@ -29,7 +31,7 @@ def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
     It needs no download and runs no code from the files. Import a mixer of your own first.
 
     Args:
-        path: the folder, or its `model.safetensors`.
+        path: the folder, or the file of its weights.
 
     Examples:
         >>> import transformers
@@ -41,28 +43,33 @@ def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
         'Pooling'
     """
     file = Path(path).expanduser()
-    file = file / MODEL_FILE if file.is_dir() else file
-    if file.is_file() and (record := record_in(file)):
-        return _load_timm(file, record).eval()
+    if file.is_dir():
+        file = best_checkpoint(file) or file / MODEL_FILE
     config = file.with_name(_CONFIG_FILE)
     if file.name == MODEL_FILE and config.is_file() and RECORD_KEY.encode() in config.read_bytes():
         return _load_transformers(file.parent).eval()
-    raise KanmixError(f"There is no swapped model at {path}.")
+    checkpoint = read_checkpoint(file) if file.is_file() else {}
+    backbone = recorded_backbone(checkpoint)
+    if not backbone or backbone["type"] != "SwapMixers":
+        raise KanmixError(f"There is no swapped model at {path}.")
+    head = recorded_settings(checkpoint)["model"].get("head", {})
+    if head is not None and head.get("type") != "LogitsHead":
+        raise KanmixError(f"{path} was fine-tuned under a new head. Open it with kanmix.load_model.")
+    try:
+        model = _build(backbone)
+    except (KeyError, TypeError) as error:
+        raise damaged(file) from error
+    weights = select_weights(checkpoint, ema=True)
+    _fill(model, {key.removeprefix("backbone."): value for key, value in weights.items()}, file)
+    return model.eval()
 
 
-def build_host(record: Record) -> nn.Module:
-    name = str(record.host.get("model_name"))
-    if not timm.is_model(name) or ":" in name:
-        raise KanmixError(f"timm {timm.__version__} has no model {name!r}.")
-    arguments: dict[str, Any] = {**record.host, "pretrained": False, "checkpoint_path": None}
-    return timm.create_model(**arguments)
-
-
-def _load_timm(file: Path, record: Record) -> nn.Module:
-    model = build_host(record)
-    for swap in record.swaps:
-        apply_swap(model, swap)
-    _fill(model, read_checkpoint(file), file)
+def _build(backbone: Mapping[str, Any]) -> nn.Module:
+    """A run's backbone as its own library's model, which gives what it always did."""
+    if backbone["type"] != "SwapMixers":
+        return plain_host(backbone)
+    model = _build(backbone["backbone"])
+    apply_swap(model, Swap(**{key: backbone[key] for key in backbone.keys() & Swap.__annotations__}))
     return model
 
 

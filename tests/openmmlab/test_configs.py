@@ -12,10 +12,10 @@ from run_cases import write_image
 
 import kanmix
 from kanmix.cost import count_multiply_adds, count_parameters
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config, shipped_configs
 from kanmix.openmmlab.schedule import set_epochs
-from kanmix.runs.config_parts import image_file_pipeline
-from kanmix.runs.trained import build_model
+from kanmix.recipes.parts import image_file_pipeline
 
 # The swapped, detection and segmentation configs take their steps in the tests of those parts.
 FOLDERS = ("vik", "ablation", "folder", "toolkit", "proxy")

@@ -9,10 +9,11 @@ import torch
 from dense_data import COLOURS, build_dataset, scenes, write_coco, write_files
 from mmengine.registry import METRICS
 from PIL import ExifTags, Image
+from run_cases import config_for
 
 from kanmix import KanmixError
 from kanmix.data.reader import describe
-from kanmix.runs.data_config import default_config, held_out
+from kanmix.recipes.data import held_out
 
 pytest.importorskip("mmdet")
 
@@ -304,7 +305,7 @@ def test_cvats_one_file_gets_a_held_out_part_that_is_scored_alone(root):
     (root / "annotations/train.json").rename(root / "annotations/instances_default.json")
     (root / "images").mkdir()
     (root / "train").rename(root / "images/default")
-    assert default_config(root, None).filename.endswith("retinanet_vik-plus-tiny_boxes.py")
+    assert config_for(data=root).filename.endswith("retinanet_vik-plus-tiny_boxes.py")
     cfg = pointed_at(root)
     train, val = (build_dataset(cfg, f"{split}_dataloader") for split in ("train", "val"))
     assert len(train) == 3 and not set(train.part.files) & set(val.part.files)

@@ -5,12 +5,13 @@ import pytest
 from mmcv.transforms import LoadImageFromFile
 from mmpretrain import FeatureExtractor, ImageClassificationInferencer
 from PIL import Image
+from run_cases import model_input, predictor_of
 
 from kanmix import KanmixError
+from kanmix.data.folders import image_files
 from kanmix.data.images import check_images, read_image, upright_size
 from kanmix.openmmlab.config import CONFIG_ROOT, load_config, nested_dicts
-from kanmix.runs.predict import Classifier
-from kanmix.runs.trained import Trained, TrainedOptions
+from kanmix.runs.predict.predictors import predicted
 
 RANDOM = np.random.default_rng(0)
 PALETTE = RANDOM.integers(0, 256, (16, 3), dtype=np.uint8)
@@ -72,7 +73,13 @@ def test_every_lossless_form_is_the_same_picture(forms, pixels, tmp_path):
 @pytest.mark.parametrize("forms", [colour_forms, grey_forms])
 def test_every_lossless_form_gets_the_same_prediction(forms, tmp_path, colour_run):
     files = forms(tmp_path)
-    records = list(Classifier(Trained(TrainedOptions(source=colour_run.work))).predict([tmp_path]))
+    records = list(
+        predicted(
+            predictor_of(colour_run.work),
+            image_files([tmp_path]),
+            lambda _, scores: dict(predictions=scores.tolist()),
+        )
+    )
     assert len(records) == len(files)
     assert all(record["predictions"] == records[0]["predictions"] for record in records)
 
@@ -133,11 +140,13 @@ def test_mmpretrains_inferencers_agree_with_predict(run):
     config, checkpoint, image = (
         str(folder / name) for name in (f"{run}/config.py", f"{run}/epoch_1.pth", "format_1/image.png")
     )
-    ours = Classifier(Trained(TrainedOptions(source=config, checkpoint=checkpoint)))
+    ours = predictor_of(config, checkpoint)
     for given in (image, np.asarray(read_image(image))[..., ::-1]):
         (theirs,) = ImageClassificationInferencer(config, checkpoint, device="cpu")(given)
-        np.testing.assert_allclose(theirs["pred_scores"], ours.scores(image), atol=1e-6)
+        np.testing.assert_allclose(
+            theirs["pred_scores"], ours([ours.prepare(str(image))])[0].detach(), atol=1e-6
+        )
     ((features,),) = FeatureExtractor(config, checkpoint, device="cpu")(image)
     np.testing.assert_allclose(
-        features, ours.model.extract_feat(ours.preprocess(image))[0][0].detach(), atol=1e-5
+        features, ours.model.extract_feat(model_input(ours, image))[0][0].detach(), atol=1e-5
     )

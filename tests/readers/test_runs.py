@@ -10,11 +10,11 @@ import pytest
 import torch
 from dense_data import build_dataset, write_files
 from mmengine.registry import RUNNERS
-from run_cases import run, write_config
+from run_cases import point_at, run, write_config
 
 from kanmix.data.record import TrainedImages
 from kanmix.openmmlab.config import load_config
-from kanmix.runs.data_config import data_fingerprint, train_on
+from kanmix.runs.compare.fingerprint import data_fingerprint
 
 pytestmark = pytest.mark.slow
 
@@ -138,7 +138,7 @@ def test_the_record_of_600000_images_takes_under_two_megabytes():
 def test_a_fingerprint_goes_by_content(kind, tmp_path):
     def fingerprint(root):
         cfg = load_config("vik-tiny_folder-32px")
-        train_on(cfg, root)
+        point_at(cfg, root)
         for loader in (cfg.train_dataloader, cfg.val_dataloader) if kind == "CustomDataset" else ():
             loader.dataset = dict(type="RepeatDataset", times=1, dataset=dict(type=kind, data_root=str(root)))
         return data_fingerprint(cfg)
@@ -177,7 +177,7 @@ def test_a_run_of_0_2_0_tests_and_resumes_with_the_same_images_and_labels(kind, 
     assert run("train", "run", "--resume", *flags) == 0 and Path("run/epoch_2.pth").is_file()
     cfg = load_config("run")
     if has_moved:  # 0.2.0's config.py is never replaced
-        train_on(cfg, data)
+        point_at(cfg, data)
     for split in ("train", "val"):
         dataset = build_dataset(cfg, f"{split}_dataloader")
         assert list(dataset.metainfo["classes"]) == expected["classes"] and len(dataset) == len(

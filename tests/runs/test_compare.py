@@ -11,12 +11,12 @@ from PIL import Image
 from run_cases import run, same_weights, write_config, write_folder, write_image
 from scipy import stats
 
-import kanmix
+from kanmix.checkpoints.run_folder import best_checkpoint
 from kanmix.openmmlab.config import load_config
 from kanmix.runs.compare.costs import Cost
 from kanmix.runs.compare.results import write_results
 from kanmix.runs.compare.table import Row, Table
-from kanmix.runs.compare.trial import Trial
+from kanmix.runs.compare.trial import Trial, folder_stems
 
 SEEN = []
 
@@ -129,7 +129,34 @@ def test_rates_are_chosen_without_the_validation_images(folder):
     assert [trial["lr"] for trial in row["tuning"]] == [1e-9, 2e-2, 1e30] and row["tuning"][2][
         "score"
     ] is None
-    assert row["trials"] == [row["tuning"][1]] and len(SEEN) == 3
+    assert row["trials"][0]["lr"] == 2e-2 and len(SEEN) == 4
+    tuned, scored = (
+        json.loads((folder / run["folder"] / "kanmix_data.json").read_text())[0]["splits"]
+        for run in (row["tuning"][1], row["trials"][0])
+    )
+    assert {*tuned["train"]["files"], *tuned["val"]["files"]} == set(scored["train"]["files"])
+    assert not set(scored["train"]["files"]) & set(scored["val"]["files"])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["load_from=start", "init_from=start", "model.backbone.init_cfg=dict(type=Pretrained, checkpoint=start)"],
+)
+def test_new_weights_in_the_folder_that_a_run_starts_from_train_it_anew(setting, colour_run, folder):
+    shutil.copytree(colour_run.work, "start")
+    for count in (1, 2):
+        assert compare(colour_run.source, "--seeds", 1, "--epochs", 1, "--cfg-options", setting) == 0
+        assert len(list(folder.glob("out/runs/*/result.json"))) == count
+        shutil.copyfile("start/epoch_1.pth", best_checkpoint(folder / "start"))
+
+
+@pytest.mark.parametrize("padding", [0, 30])
+def test_folders_keep_the_argument_in_which_the_rows_differ(padding):
+    shared = "".join(f"argument_{number}=1, " for number in range(padding))
+    rows = [f"dict(type=ContrastKAN, kernel_size=3, {shared}basis={basis})" for basis in ("RBF", "BSpline")]
+    stems = folder_stems([*rows, "../猫"])
+    assert stems[rows[0]].endswith("basis=RBF") and stems[rows[1]].endswith("basis=BSpline")
+    assert stems["../猫"] == "猫" and max(map(len, stems.values())) <= 100
 
 
 def test_the_chosen_rate_then_trains_on_every_image(folder):
@@ -230,11 +257,8 @@ def test_runs_side_by_side_give_the_same_weights(folder):
         "--epochs",
         1,
     ]
-    try:
-        assert compare(*command, "--jobs", 1) == 0
-        (folder / "out").rename("in turn")
-        assert compare(*command, "--jobs", 2) == 0
-    finally:
-        del kanmix.MIXERS.module_dict["Mine"]
+    assert compare(*command, "--jobs", 1) == 0
+    (folder / "out").rename("in turn")
+    assert compare(*command, "--jobs", 2) == 0
     assert same_weights(*folder.glob("*/runs/*seed1*/epoch_1.pth"))
     assert len(list(folder.glob("out/runs/*/kanmix_plugins/side_parts.py"))) == 2

@@ -17,8 +17,8 @@ from PIL import Image
 from run_cases import COLOURS, run, write_classes
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from kanmix.runs.confusion import Confusion
-from kanmix.runs.confusion_picture import draw_confusion
+from kanmix.runs.test.confusion import Confusion
+from kanmix.runs.test.confusion_picture import draw_confusion
 
 NAMES = ["$a_$", "=1+1", "007", "猫", "x" * 300]
 

@@ -11,12 +11,12 @@ import pytest
 import torch
 from dense_data import scenes, write_coco, write_masks
 from PIL import Image
+from run_cases import point_at
 
+from kanmix.checkpoints.settings import nested_dicts
 from kanmix.cli import main
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import CONFIG_ROOT, config_text, load_config
-from kanmix.runs.config_parts import nested_dicts
-from kanmix.runs.data_config import train_on
-from kanmix.runs.trained import build_model
 
 mmdet, mmseg = pytest.importorskip("mmdet"), pytest.importorskip("mmseg")
 pytestmark = pytest.mark.slow
@@ -199,7 +199,7 @@ def upstream_script(library, name):
 )
 def test_the_libraries_own_scripts_train_and_test(library, name, data, tmp_path, monkeypatch):
     cfg, run = shrunk(name), tmp_path / "run"
-    train_on(cfg, data[cfg.default_scope])
+    point_at(cfg, data[cfg.default_scope])
     config = str(saved(cfg, tmp_path / "small.py"))
     # A new process, in which only the config imports kanmix.
     command = [sys.executable, upstream_script(library, "train.py"), config, "--work-dir", str(run)]

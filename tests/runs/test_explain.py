@@ -6,8 +6,8 @@ from PIL import Image
 
 import kanmix
 from kanmix.cli import main
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config
-from kanmix.runs.trained import build_model
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ from torch import nn
 
 from kanmix import KanmixError
 from kanmix.cli import main
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.openmmlab.export import export_model
-from kanmix.runs.trained import build_model
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 

@@ -144,7 +144,7 @@ def test_by_default_each_run_gets_a_folder_and_resume_finds_the_last(colour_run,
     command = ["train", colour_run.source, "--data", colour_run.data, "--epochs", 1]
     assert run(*command) == run(*command) == run(*command, "--resume") == 0
     assert sorted(os.listdir("work_dirs")) == ["colours_data", "colours_data-2"]
-    assert "Loaded work_dirs/colours_data-2/epoch_1.pth" in capsys.readouterr().out
+    assert f"Loaded {Path.cwd()}/work_dirs/colours_data-2/epoch_1.pth" in capsys.readouterr().out
 
 
 def test_two_runs_cannot_share_a_folder(colour_run, capsys):

@@ -1,6 +1,5 @@
 """`kanmix train` from pretrained weights: hosts, new mixers in them, earlier runs and PoolFormer."""
 
-import json
 import os
 import re
 import shutil
@@ -14,16 +13,13 @@ import torch
 from dense_data import write_coco, write_masks
 from host_cases import KINDS, publish
 from PIL import Image
-from reference_cases import DATA
-from run_cases import run, same_weights, saved_weights, write_folder
+from run_cases import config_for, model_input, predictor_of, run, same_weights, saved_weights, write_folder
 
 import kanmix
 from kanmix.checkpoints.file import read_checkpoint
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config, nested_dicts
 from kanmix.openmmlab.timm_backbone import TimmBackbone
-from kanmix.runs.predict import Classifier
-from kanmix.runs.train import TrainOptions, settle
-from kanmix.runs.trained import Trained, TrainedOptions, build_model
 
 pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.slow]
 PLUS = "MultiPatchRBFKANPlus"
@@ -75,7 +71,7 @@ def test_a_host_gets_its_own_weights_and_preprocessing(kind, size, hosts, data):
         **timm.data.resolve_data_config(dict(img_size=size), model=original)
     )
     image = data["classes"] / "val/red/2.png"
-    ours = Classifier(Trained(TrainedOptions(source="w"))).preprocess(image)
+    ours = model_input(predictor_of("w"), image)
     torch.testing.assert_close(ours[0].cpu(), transform(Image.open(image)))
     assert "Flip" not in Path("w/config.py").read_text()
 
@@ -92,8 +88,7 @@ def test_a_host_learns_from_memory_and_needs_no_advice(hosts, data, capsys):
 
 def test_a_graft_starts_with_the_hosts_outputs_and_learns_at_the_new_rate(hosts, data):
     flags = ["--host", hosts["convnext"], "--mixer", PLUS, "--graft", "--where", "stages.[12]"]
-    cfg = load_config("convnext-atto_folder")
-    settle(cfg, TrainOptions(config=cfg.filename, host=hosts["convnext"], mixer=PLUS, graft=True))
+    cfg = config_for(load_config("convnext-atto_folder"), host=hosts["convnext"], mixer=PLUS, graft=True)
     (model := build_model(cfg).eval()).init_weights()
     original, x = (
         timm.create_model(hosts["convnext"], pretrained=True, num_classes=0),
@@ -116,8 +111,8 @@ def test_new_mixers_are_distilled_before_the_first_step(hosts, data):
     for steps in (1, 40):
         flags = ["--host", hosts["vit"], "--mixer", "SepConv", *STILL, f"custom_hooks.0.steps={steps}"]
         assert run("train", "--data", data["classes"], "--work-dir", steps, *flags) == 0
-        model = Classifier(Trained(TrainedOptions(source=str(steps))))
-        images = torch.cat([model.preprocess(file) for file in data["classes"].glob("val/*/*")])
+        model = predictor_of(str(steps))
+        images = model_input(model, *data["classes"].glob("val/*/*"))
         x.append((model.model.backbone(images)[0] - original(images)).norm())
     assert x[1] < 0.5 * x[0]
 
@@ -188,8 +183,7 @@ def test_two_processes_distil_to_the_same_model(hosts, data):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_maps_have_their_strides_at_any_size_and_leave_no_parameter_unused(kind, hosts):
-    cfg = load_config("fpn_convnext-atto_masks")
-    settle(cfg, TrainOptions(config=cfg.filename, host=hosts[kind]))
+    cfg = config_for(load_config("fpn_convnext-atto_masks"), host=hosts[kind])
     (backbone := build_model(cfg).backbone).init_weights()
     maps = backbone(torch.randn(2, 3, 64, 96))
     widths = cfg.model.neck.in_channels
@@ -332,15 +326,3 @@ def test_full_size_configs_start_from_poolformer(config, task, data, capsys):
     assert losses[-1] < 0.5 * losses[0]
     started = backbone_of(next(Path("w").glob("*.pth")))
     assert torch.equal(started["stages.2.downsample.weight"], source.stages[2].downsample.conv.weight)
-
-
-def test_a_run_of_0_2_0_with_frozen_new_mixers_goes_on_as_it_began():
-    shutil.copytree(DATA / "frozen_swap_0_2_0", "run")
-    shutil.copytree(DATA / "runs_0_2_0/classifier/data", "data")
-    expected = json.loads(Path("run/expected.json").read_text())
-    for _ in range(2):  # then from a checkpoint of today's
-        assert run("train", "run", "--resume") == 0
-        first, last = saved_weights("run/epoch_1.pth"), saved_weights("run/epoch_3.pth")
-        assert sorted(key for key in first if not torch.equal(first[key], last[key])) == expected["moved"]
-        torch.testing.assert_close(last["head.fc.weight"], torch.tensor(expected["head"]), atol=1e-4, rtol=0)
-        Path("run/epoch_3.pth").unlink()

@@ -13,8 +13,8 @@ from mmengine.dataset import default_collate
 from run_cases import run, write_image
 
 from kanmix.errors import KanmixError
-from kanmix.runs.batches import Predictor, predicted
-from kanmix.runs.trained import Trained, TrainedOptions
+from kanmix.recipes.trained import Trained, TrainedOptions
+from kanmix.runs.predict.predictors import Predictor, predicted
 
 pytestmark = pytest.mark.usefixtures("scratch")
 

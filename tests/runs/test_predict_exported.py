@@ -17,10 +17,10 @@ from run_cases import run
 from torch import nn
 
 from kanmix.exporting import program_file
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.openmmlab.export import export_model
-from kanmix.runs.predict_exported import ExportedFile
-from kanmix.runs.trained import build_model
+from kanmix.runs.predict.predictors import ExportedFile
 
 onnx, _ = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 pytestmark = [pytest.mark.usefixtures("photos"), pytest.mark.slow]

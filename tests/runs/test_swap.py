@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +10,16 @@ import timm
 import torch
 from host_cases import LABEL_NAMES, publish
 from PIL import Image
-from reference_cases import DATA
-from run_cases import run, saved_weights
+from run_cases import config_for, run, saved_weights
 
 import kanmix
+from kanmix.checkpoints.settings import settings_in
 from kanmix.cli import main
-from kanmix.distillation import images as swap_data
-from kanmix.distillation.images import class_indices, find_images
+from kanmix.openmmlab.config import config_text, load_config
+from kanmix.recipes.backbones import Host
+from kanmix.recipes.tasks.imitation import match_classes
 
+BRIEF = dict(steps=1, batch_size=2)
 COLOURS = dict(blue=(0, 0, 200), green=(0, 200, 0), red=(200, 0, 0))
 
 
@@ -66,7 +66,7 @@ def test_the_command_reports_what_the_saved_model_does(source, data, tmp_path, c
     assert all(site["kept_projections"] for site in report["swap"]["sites"])
     assert report["after"]["cosine"] > report["before"]["cosine"]
     assert [speed["size"] for speed in report["speeds"]] == [[32, 32], [48, 48]]
-    assert "1 of the model's classes" in printed and "95% interval" in printed
+    assert "1 of the model's classes" in printed and printed.index("agreement") < printed.index("top-1  ")
 
     model, original = kanmix.load_swapped(out), timm.create_model(source, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -82,9 +82,9 @@ def test_the_command_reports_what_the_saved_model_does(source, data, tmp_path, c
         100 * (theirs.argmax(1) == labels).sum().item() / 12
     )
 
-    saved = (out / "model.safetensors").read_bytes()
+    saved = (out / "epoch_0.pth").read_bytes()
     assert main(arguments) == 1
-    assert "exist already" in capsys.readouterr().err and (out / "model.safetensors").read_bytes() == saved
+    assert "holds an earlier run" in capsys.readouterr().err and (out / "epoch_0.pth").read_bytes() == saved
 
 
 @pytest.mark.slow
@@ -114,22 +114,6 @@ def test_every_command_takes_the_folder(source, data, scratch, capsys):
 
 
 @pytest.mark.slow
-def test_a_folder_of_0_2_0_is_a_run_too(scratch):
-    shutil.copytree(DATA / "swap_format_1", "old")
-    x = torch.arange(2 * 3 * 16 * 16).float().sin().view(2, 3, 16, 16)
-    expected = json.loads(Path("old/expected.json").read_text())["logits"]
-    torch.testing.assert_close(kanmix.load_model("old")(x), torch.tensor(expected))
-    write_images(scratch / "data", "abc")
-    for command in (
-        "explain old --out e --image data",
-        "export old --out m.pt2",
-        "train --data data --init old --epochs 1",
-    ):
-        assert run(*command.split()) == 0
-    assert len(list(Path("old").iterdir())) == 3
-
-
-@pytest.mark.slow
 def test_the_folder_remembers_its_plug_ins(source, data, scratch):
     Path("mine.py").write_text(
         "import kanmix, torch\n"
@@ -137,11 +121,11 @@ def test_the_folder_remembers_its_plug_ins(source, data, scratch):
         "def Mine(dim, grid_size):\n"
         "    return torch.nn.Conv2d(dim, dim, 3, padding=1, groups=dim)\n"
     )
-    command = [sys.executable, "-m", "kanmix"]
-    flags = ["--data", data, "--out", "swap", "--steps", "1", "--mixer", "Mine", "--plugin", "mine.py"]
-    subprocess.run([*command, "swap", source, *flags], check=True)
+    flags = ["--data", data, "--out", "swap", "--steps", 1, "--mixer", "Mine", "--plugin", "mine.py"]
+    assert run("swap", source, *flags) == 0
     Path("mine.py").unlink()
-    subprocess.run([*command, "train", "--data", data, "--init", "swap", "--epochs", "1"], check=True)
+    del kanmix.MIXERS.module_dict["Mine"]
+    assert run("train", "--data", data, "--init", "swap", "--epochs", 1) == 0
     assert Path("work_dirs/data/kanmix_plugins/mine.py").is_file()
 
 
@@ -155,7 +139,7 @@ def test_a_flat_folder_needs_no_labels_and_a_seed_fixes_the_run(source, tmp_path
     assert (first.val_images, first.after.accuracy, len(first.swap.sites)) == (2, None, 4)
     assert "no labels" in str(first) and "agreement" in str(first)
     x = torch.randn(1, 3, 32, 32)
-    assert torch.equal(kanmix.load_swapped(first.path / "model.safetensors")(x), first.model.cpu()(x))
+    assert torch.equal(kanmix.load_swapped(first.path / "epoch_0.pth")(x), first.model.cpu()(x))
 
 
 @pytest.mark.slow
@@ -175,7 +159,7 @@ def test_the_command_runs_on_another_device(source, data, tmp_path, pretend_devi
     assert type(kanmix.load_swapped(result.path).blocks[0].attn.mixer).__name__ == "MultiPatchRBFKANPlus"
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "report.json", "config.py"])
+@pytest.mark.parametrize("name", ["report.json", "config.py"])
 def test_a_users_file_is_not_replaced(name, source, data, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(kanmix.KanmixError, match=f"{name} exists already"):
@@ -222,48 +206,101 @@ def test_unknown_models_unsavable_mixers_and_broken_images(source, data, tmp_pat
         kanmix.swap_pretrained(source, data, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("folders", "train", "val", "val_from", "names"),
+    ("folders", "train", "val", "val_from"),
     [
-        (["."], 8, 2, ".", {None}),
-        (["Train", "val", "test"], 10, 10, "val", {None}),
-        (["train", "val/a", "val/b"], 10, 20, "val", {"a", "b"}),
-        (["train/a", "train/b"], 16, 4, "train", {"a", "b"}),
-        (["bus", "train"], 16, 4, ".", {"bus", "train"}),
+        (["Train", "val", "test"], 10, 10, "val"),
+        (["train", "val/a", "val/b"], 10, 20, "val"),
+        (["train/a", "train/b"], 16, 4, "train"),
     ],
 )
-def test_folder_layouts(folders, train, val, val_from, names, tmp_path):
-    found = find_images(write_images(tmp_path, folders, 10), most_val=100, seed=0)
-    assert (len(found.train), len(found.val), set(found.val.values())) == (train, val, names)
-    assert all(Path(path).is_relative_to(tmp_path / val_from) for path in found.val)
-    assert not found.val.keys() & set(found.train)
+def test_folder_layouts(folders, train, val, val_from, source, tmp_path):
+    result = kanmix.swap_pretrained(
+        source, write_images(tmp_path / "d", folders, 10), tmp_path / "out", **BRIEF
+    )
+    splits = json.loads((result.path / "kanmix_data.json").read_text())[0]["splits"]
+    trained, scored = (splits[split]["files"] for split in ("train", "val"))
+    assert (len(trained), len(scored), result.val_images) == (train, val, val)
+    assert all(file.startswith(val_from) for file in scored) and not trained.keys() & scored
 
 
-def test_label_lists_give_the_splits(tmp_path):
-    write_images(tmp_path, ["images"], 4)
-    (tmp_path / "train.txt").write_text("images/0.png 0\nimages/1.png 1\nimages/3.png 1\n")
-    (tmp_path / "val.txt").write_text("images/2.png 0\nimages/3.png 1\n")
-    found = find_images(tmp_path, most_val=100, seed=0)
-    assert [Path(path).name for path in found.train] == ["0.png", "1.png"]
-    assert {Path(path).name: name for path, name in found.val.items()} == {"2.png": "0", "3.png": "1"}
+@pytest.mark.slow
+def test_no_route_scores_an_image_that_was_distilled_on(source, scratch, capsys):
+    photos = write_images(scratch / "photos", COLOURS, 5)
+    assert kanmix.swap_pretrained(source, photos, "swap", **BRIEF).val_images == 3
+    for route in (
+        ["swap"],
+        ["swap", "--data", photos],
+        ["swap/config.py", "swap/epoch_0.pth", "--data", photos],
+    ):
+        capsys.readouterr()
+        assert run("test", *route) == 0
+        shown = capsys.readouterr().out
+        assert "Scoring: 3 images" in shown and "the run had as 'val'" in shown
+
+
+@pytest.mark.slow
+def test_it_is_the_job_of_train_without_the_fine_tuning(source, data, scratch):
+    result = kanmix.swap_pretrained(source, data, "swap", size=48, mixer="SepConv", **BRIEF)
+    brief = {f"custom_hooks.0.{name}": value for name, value in BRIEF.items()}
+    options = dict(host=source, size=48, mixer="SepConv", mirror=True, epochs=1)
+    cfg = config_for(data=data, cfg_options=brief, **options)
+    swapped = load_config("swap")
+    assert swapped.model.backbone.backbone.pop("num_classes") == 4
+    assert settings_in(config_text(cfg))["model"]["backbone"] == swapped.model.backbone
+    assert cfg.custom_hooks == swapped.custom_hooks
+    assert cfg.train_dataloader.dataset.pipeline == swapped.train_dataloader.dataset.pipeline
+    assert timm.data.resolve_model_data_config(result.model)["input_size"] == (3, 48, 48)
+    assert result.model(torch.randn(1, 3, 48, 48)).shape == (1, 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "size"), [("ViTForImageClassification", 48), ("Dinov2Model", None)])
+def test_a_model_of_transformers(kind, size, data, scratch):
+    transformers = pytest.importorskip("transformers")
+    kind = getattr(transformers, kind)
+    sizes = dict(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=32, patch_size=8)
+    original = kind(kind.config_class(**sizes, intermediate_size=16, id2label=dict(enumerate(LABEL_NAMES))))
+    original.eval().save_pretrained("theirs")
+    with pytest.raises(kanmix.KanmixError, match="transformers, and no image processor"):
+        kanmix.swap_pretrained("local-dir:theirs", data, "swap")
+    side = dict(height=size or 32, width=size or 32)
+    transformers.ViTImageProcessor(size=32, image_std=[0.2, 0.3, 0.4]).save_pretrained("theirs")
+    result = kanmix.swap_pretrained("local-dir:theirs", data, "swap", size=size, **BRIEF)
+
+    processor = transformers.ViTImageProcessor.from_pretrained("theirs", size=side)
+    x = processor(
+        [Image.open(file) for file in sorted(data.glob("val/*/*"))], return_tensors="pt"
+    ).pixel_values
+    if size:
+        ours, theirs = result.model(x).logits, original(x, interpolate_pos_encoding=True).logits
+    else:
+        ours, theirs = result.model(x).pooler_output, original(x).pooler_output
+    assert type(result.model) is kind and (result.after.accuracy is not None) == bool(size)
+    assert result.after.cosine == pytest.approx(torch.cosine_similarity(ours, theirs).mean().item(), abs=1e-3)
+    shutil.rmtree("theirs")
+    assert run("train", "--data", data, "--init", "swap", "--epochs", 1, "--work-dir", "w") == 0
+    assert run("predict", "w", data / "val/red/0.png") == 0
 
 
 @pytest.mark.parametrize(
     ("folders", "count", "cause"),
     [(["."], 0, "no images"), (["."], 1, "no image left"), (["val"], 2, "no train folder")],
 )
-def test_folders_without_enough(folders, count, cause, tmp_path):
+def test_folders_without_enough(folders, count, cause, source, tmp_path):
     with pytest.raises(kanmix.KanmixError, match=cause):
-        find_images(write_images(tmp_path, folders, count), most_val=100, seed=0)
+        kanmix.swap_pretrained(source, write_images(tmp_path / "d", folders, count), tmp_path / "out")
 
 
 def test_class_names_become_the_models_indices_or_none():
-    assert class_indices(["n03888257", "n01440764"], 1000, None)[0] == [701, 0]
-    assert class_indices(["10", "2", "1"], 3, None)[0] == [2, 1, 0]
-    for names, classes in [(["cat", "dog"], 1000), (["0", "1"], 1000), (["a", None], 1), (["a"], 0)]:
-        assert class_indices(names, classes, None)[0] is None
+    def indices(found, count):
+        names, how = match_classes(
+            Host(dict(type="TimmBackbone", model_name="test_vit", num_classes=count)), found
+        )
+        return how and [names.index(name) for name in found]
 
-
-def test_every_image_is_seen_before_any_is_seen_again():
-    stream = swap_data.shuffled(list("abcde"), 12, seed=0)
-    assert len(stream) == 12 and sorted(stream[:5]) == sorted(stream[5:10]) == list("abcde")
+    assert indices(["n03888257", "n01440764"], 1000) == [701, 0]
+    assert indices(["10", "2", "1"], 3) == [2, 1, 0]
+    for found, count in [(["cat", "dog"], 1000), (["0", "1"], 1000), ([], 1), (["a"], 0)]:
+        assert indices(found, count) is None

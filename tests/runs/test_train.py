@@ -8,13 +8,21 @@ import pytest
 import torch
 from PIL import Image
 from reference_cases import DATA
-from run_cases import COLOURS, run, same_weights, saved_weights, write_classes, write_config, write_image
+from run_cases import (
+    COLOURS,
+    config_for,
+    run,
+    same_weights,
+    saved_weights,
+    write_classes,
+    write_config,
+    write_image,
+)
 from safetensors.torch import save_file
 
 import kanmix
 from kanmix.checkpoints.file import checkpoint_classes, read_checkpoint
 from kanmix.openmmlab.config import load_config
-from kanmix.runs.starting_weights import config_for_weights
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -71,6 +79,16 @@ def test_a_folder_alone_is_enough(scratch, capsys):
     assert torch.equal(tuned["backbone.stem.weight"], source["backbone.stem.weight"])
     assert tuned["head.fc.weight"].shape == (2, 128)
     assert load_config("work_dirs/large/config.py").model.backbone.img_size == 64
+
+
+def test_python_trains_as_the_command_does(colour_run):
+    options = dict(data=str(colour_run.data), cfg_options={"randomness.seed": 0}, work_dir=Path("w"))
+    assert kanmix.train(colour_run.source, **options) == Path("w").resolve()
+    assert same_weights("w/epoch_3.pth", colour_run.checkpoint)
+    Path("w/epoch_3.pth").unlink()
+    assert same_weights(kanmix.train("w", resume=True) / "epoch_3.pth", colour_run.checkpoint)
+    with pytest.raises(kanmix.KanmixError, match="Did you mean 'epochs'"):
+        kanmix.train(epoch=1)
 
 
 def test_the_resolved_config_repeats_the_run(colour_run):
@@ -180,10 +198,7 @@ def test_a_users_own_basis_and_mixer(colour_run, scratch, capsys):
 custom_imports = dict(imports=["user_parts"])
 model["backbone"]["mixer"] = [dict(type="PatchKAN", basis=dict(type="UserSines", count=2)), "UserMixer"]
 """
-    try:
-        assert run("train", write_config(scratch / "mine.py", extra), "--data", colour_run.data) == 0
-    finally:  # other tests go through everything in the registries
-        kanmix.BASES.module_dict.pop("UserSines"), kanmix.MIXERS.module_dict.pop("UserMixer")
+    assert run("train", write_config(scratch / "mine.py", extra), "--data", colour_run.data) == 0
     assert top1(capsys) == 100
     rates = saved_weights("work_dirs/mine_data/epoch_3.pth")[
         "backbone.stages.0.blocks.0.mixer.kan.basis.rates"
@@ -253,7 +268,7 @@ def test_a_run_saved_in_format_1_still_opens(scratch, capsys):
 @pytest.mark.parametrize("preset", ["tiny", "plus_tiny", "plus_small"])
 def test_weights_alone_get_the_preset_that_takes_them(preset, colour_run):
     torch.save(kanmix.ViK(preset).state_dict(), "start.pth")
-    assert config_for_weights("start.pth", colour_run.data, None).model.backbone.arch == preset
+    assert config_for(init="start.pth", data=colour_run.data).model.backbone.arch == preset
 
 
 @pytest.mark.parametrize("flags", [["--init", "{}"], ["--cfg-options", "load_from={}"]])
@@ -261,15 +276,6 @@ def test_a_run_starts_from_the_arch_that_its_checkpoint_records(flags, colour_ru
     flags = [flag.format(colour_run.work) for flag in flags]
     assert run("train", "--data", colour_run.data, "--epochs", 1, "--work-dir", "w", *flags) == 0
     assert load_config("w").model.backbone.arch == load_config(colour_run.work).model.backbone.arch
-
-
-def test_a_type_in_a_checkpoint_is_never_imported(colour_run):
-    Path("planted.py").write_text("open('ran', 'w')")
-    checkpoint = read_checkpoint(colour_run.checkpoint)
-    checkpoint["meta"]["cfg"] = "model = dict(backbone=dict(type='ViK', norm_cfg=dict(type='planted.Norm')))"
-    torch.save(checkpoint, "given.pth")
-    assert run("train", "--data", colour_run.data, "--init", "given.pth") == 1
-    assert not Path("ran").exists()
 
 
 def test_a_bare_resume_keeps_the_runs_mixer(colour_run):

@@ -1,6 +1,7 @@
 """Every command that takes a trained run."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from kanmix import KanmixError
 from kanmix.checkpoints.run_folder import best_checkpoint
 from kanmix.cli._shared import read_value
 from kanmix.openmmlab.config import load_config
-from kanmix.runs.checks import check_fit
+from kanmix.recipes.checks import check_fit
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -57,6 +58,24 @@ def test_results_replace_no_file(colour_run, capsys):
     command = ["test", colour_run.work, "--work-dir", "t", "--out", "m.json", "--out-item", "metrics"]
     assert run(*command) == 1 and Path("m.json").read_text() == "mine"
     assert run(*command, "--overwrite") == 0 and "accuracy/top1" in json.loads(Path("m.json").read_text())
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    "command, file",
+    [
+        ("test --work-dir t --out old.pkl", "old.pkl"),
+        ("test --work-dir t --out old.json --out-item metrics", "old.json"),
+        ("predict {data}/val --out old.csv", "old.csv"),
+        ("explain --samples 2 --out .", "index.html"),
+    ],
+)
+def test_a_write_that_fails_leaves_the_old_file(command, file, colour_run, capsys):
+    Path(file).write_text("precious")
+    os.symlink("/dev/full", f"{file}.partial")
+    name, *flags = command.format(data=colour_run.data).split()
+    assert run(name, colour_run.work, *flags, "--overwrite") == 1
+    assert "No space left" in capsys.readouterr().err and Path(file).read_text() == "precious"
 
 
 @pytest.mark.parametrize("flags", [[], ["--tta"]])

@@ -7,8 +7,8 @@ import pytest
 import torch
 from mmpretrain.structures import DataSample
 
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import load_config
-from kanmix.runs.trained import build_model
 from kanmix.swap.adapters import Adapter
 
 pytestmark = pytest.mark.slow

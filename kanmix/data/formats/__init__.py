@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from ..description import Description
 from ..folders import Tree
-from . import class_folders, coco, earlier, label_lists, masks, voc, yolo
+from . import class_folders, coco, label_lists, masks, voc, yolo
 
 
 class Format(NamedTuple):
     task: str
     meaning: str
     read: Callable[[Tree], Description | None]
+    #: If not, a folder is read this way only where a config or a flag names it.
+    is_tried: bool = True
 
 
 #: By the name that `--data-format` takes.
@@ -24,5 +26,4 @@ FORMATS = {
     "yolo": Format("boxes", "boxes in YOLO's text files", yolo.read),
     "voc": Format("boxes", "boxes in Pascal VOC's XML", voc.read),
     "masks": Format("masks", "a mask for each image", masks.read),
-    earlier.NAME: Format("classes", "class folders or lists, as that release read them", earlier.read),
 }

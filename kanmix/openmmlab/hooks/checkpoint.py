@@ -53,6 +53,11 @@ class SafeCheckpointHook(CheckpointHook):
             if not Path(self.best_ckpt_path).is_file():
                 runner.message_hub.pop_info("best_score")
 
+    def after_train(self, runner: Runner) -> None:
+        if not runner.max_iters:  # a run that only distils has no step after which to save
+            self._save_checkpoint_with_step(runner, 0, dict(epoch=0, iter=0))
+        super().after_train(runner)
+
     @contextmanager
     def _removing_last(self) -> Iterator[None]:
         backend, deferred = self.file_backend, _DeferredRemoval()  # type: ignore[has-type]

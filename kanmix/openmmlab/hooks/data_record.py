@@ -10,13 +10,12 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 
-from ...checkpoints.file import checkpoint_meta
+from ...checkpoints.settings import checkpoint_meta, nested_dicts
 from ...data.folders import DESCRIPTION_FILE
 from ...data.record import RECORD_KEY, TrainedImages, content_digest, in_full
 from ...data.splits import TRAINING_SPLITS, take_split
 from ...errors import KanmixError, listing
 from ...files import write_text
-from ..config import nested_dicts
 from ..datasets import FOLDER_TYPES, FolderSplit, source_datasets
 
 
@@ -55,7 +54,7 @@ def _announce(runner: Runner, used: Mapping[str, list[FolderSplit]]) -> list[dic
     described = []
     for group in by_folder.values():
         first, parts = group[0][1], {role: each.part for role, each in group}
-        classes = [str(name) for name in first.metainfo["classes"]]
+        classes = [str(name) for name in first.metainfo.get("classes") or ()]
         runner.logger.info(first.description.summary(parts, classes))
         described.append(in_full(first.description, {**first.description.parts, **parts}, classes))
     return described

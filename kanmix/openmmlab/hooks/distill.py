@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mmengine.dist import broadcast
@@ -43,6 +43,9 @@ class DistillHook(Hook):
         check_schedule(steps, lr_scale)
         self.steps, self.batch_size, self.lr_scale = steps, check_int("batch_size", batch_size), lr_scale
         self.teacher = teacher or {}
+        #: Called with the student and the teacher, before and after distilling.
+        self.watch: Callable[[nn.Module, nn.Module], None] = lambda student, teacher: None
+        self.losses: list[float] = []
 
     def before_train(self, runner: Any) -> None:
         if takes_a_checkpoint(runner):
@@ -50,13 +53,16 @@ class DistillHook(Hook):
         model = runner.model.module if runner.distributed else runner.model
         student, teacher = model.backbone, self._build_teacher(runner.cfg.model.backbone)
         teacher.to(next(student.parameters()).device)
-        runner.logger.info(f"Distilling the new mixers for {self.steps} steps.")
         if any(isinstance(module, Replacement) for module in student.modules()):
             start_as_average(student)
         images = self._images(runner, model.data_preprocessor)
-        distill(student, teacher, images, self.steps, self.lr_scale, progress(self.steps, runner.logger.info))
+        self.watch(student, teacher)
+        runner.logger.info(f"Distilling the new mixers for {self.steps} steps.")
+        on_step = progress(self.steps, runner.logger.info)
+        self.losses = distill(student, teacher, images, self.steps, self.lr_scale, on_step)
         for value in student.state_dict().values():  # each process has had other images
             broadcast(value)
+        self.watch(student, teacher)
 
     def _build_teacher(self, backbone: Mapping[str, Any]) -> nn.Module:
         plain = backbone["backbone"] if backbone["type"] == "SwapMixers" else backbone

@@ -60,6 +60,8 @@ class ReportHook(Hook):
         self.history = runner.message_hub.get_info("kanmix_history", {"loss": [], "val": []})
         runner.message_hub.update_info("kanmix_history", self.history)
         self.losses: list[float] = []
+        if not runner.max_iters:
+            return
         loader = runner.train_dataloader
         workers = f"images are read by {loader.num_workers or 'no'} workers"
         source = "images are held in memory" if isinstance(loader, MemoryLoader) else workers
@@ -92,6 +94,8 @@ class ReportHook(Hook):
             self.history["val"].append((runner.iter, numbers))
 
     def after_train(self, runner: Runner) -> None:
+        if not runner.max_iters:
+            return
         self.before_train_epoch(runner)
         if not is_main_process():
             return

@@ -4,7 +4,7 @@ from typing import Any
 
 from mmengine.hooks import Hook
 
-from ...checkpoints.swapped import VERSION_KEY
+from ...checkpoints.settings import VERSION_KEY
 from ...version import __version__
 
 

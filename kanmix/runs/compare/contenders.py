@@ -10,14 +10,14 @@ from mmengine.config import Config
 
 from ...checkpoints.settings import by_dotted_key, differences
 from ...errors import KanmixError
-from ...openmmlab.config import find_config, is_dense, load_config
+from ...openmmlab.building import build_model
+from ...openmmlab.config import find_config, load_config
+from ...recipes.backbones import Host, backbone_of
+from ...recipes.model import set_backbone
+from ...recipes.options import TrainOptions
+from ...recipes.tasks import task_of
+from ...recipes.training import complete, training_config
 from ...registry import MIXERS, PartConfig
-from ..checks import check_fit
-from ..config_parts import add_plugins, set_mixer
-from ..data_config import default_config
-from ..hosts import use_timm_backbone
-from ..train import TrainOptions, settle
-from ..trained import build_model
 
 #: What decides the images that a model sees, their order and augmentation, and for how long.
 _SHARED = (
@@ -54,15 +54,15 @@ def load_contenders(
         name, cfg = bases[given]
         for label, mixer in mixers:
             rows.append((f"{name}, {label}" if len(bases) > 1 else label, _with_part(cfg, mixer)))
-        rows += [] if mixers else [(name, cfg)]
+        if not mixers:
+            rows.append((name, cfg))
     if mixers and configs and all(map(_is_timm_model, configs)):
         rows += [(label, _with_part(bases[""][1], mixer)) for label, mixer in mixers]
     names = [name for name, _ in rows]
-    for name in (name for name in names if names.count(name) > 1):
-        raise KanmixError(f"{name} is named twice.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise KanmixError(f"{repeated[0]} is named twice.")
     _check_equal_terms(contenders := dict(rows))
     for cfg in contenders.values():  # a mistake in the last row should not wait for the others to train
-        check_fit(cfg)
         build_model(cfg)
     return contenders
 
@@ -74,13 +74,13 @@ def _base_configs(configs: Sequence[str], shared: TrainOptions) -> dict[str, tup
     for given, path in zip(configs, paths, strict=True):
         if paths.count(path) > 1:
             raise KanmixError(f"The config {given} is named twice.")
-        bases[given] = path.stem if stems.count(path.stem) == 1 else given, load_config(given)
+        name = path.stem if stems.count(path.stem) == 1 else given
+        bases[given] = name, training_config(shared, load_config(given))
     if not configs:
         if shared.data is None:
             raise KanmixError("Name a config, or with --data a folder for which kanmix chooses one.")
-        bases[""] = "", default_config(shared.data, None, shared.data_format)
+        bases[""] = "", training_config(shared)
     for name, cfg in bases.values():
-        settle(cfg, shared)
         if not cfg.get("val_dataloader") or "optim_wrapper.optimizer.lr" not in by_dotted_key(cfg.to_dict()):
             raise KanmixError(
                 f"compare needs validation data and optim_wrapper.optimizer.lr, and {name} lacks one."
@@ -90,15 +90,24 @@ def _base_configs(configs: Sequence[str], shared: TrainOptions) -> dict[str, tup
 
 
 def _with_part(cfg: Config, part: Any) -> Config:
-    cfg = copy.deepcopy(cfg)
-    (use_timm_backbone if _is_timm_model(part) else set_mixer)(cfg, part)
-    add_plugins(cfg)
+    """A copy with this mixer; or with this timm model from scratch, and all else as it was."""
+    cfg, task = copy.deepcopy(cfg), task_of(cfg)
+    if _is_timm_model(part):
+        old = backbone_of(cfg.model.get("backbone"))
+        own = (old.host or old).settings
+        sizes = dict(img_size=own.get("img_size", 224), in_channels=own.get("in_channels", 3))
+        new = task.take_backbone(Host(dict(type="TimmBackbone", model_name=part, **sizes)), old)
+        task.fit_heads(cfg, new, old)
+        cfg.model.backbone = new.settings
+    else:
+        set_backbone(cfg, task, TrainOptions(mixer=part), None)
+    complete(cfg)
     return cfg
 
 
 def _measure_only_the_end(cfg: Config) -> None:
     cfg.train_cfg.val_interval = _NEVER
-    if not is_dense(cfg):
+    if not task_of(cfg).is_dense:
         cfg.val_evaluator = dict(type="Accuracy", topk=(1,))
     by_epoch = "max_epochs" in cfg.train_cfg
     saver = dict(
@@ -116,7 +125,8 @@ def _measure_only_the_end(cfg: Config) -> None:
 def _check_equal_terms(contenders: Mapping[str, Config]) -> None:
     (first, wanted), *others = contenders.items()
     for name, given in others:
-        for key, one, other in differences(wanted.to_dict(), given.to_dict(), *_SHARED):
+        if unequal := list(differences(wanted.to_dict(), given.to_dict(), *_SHARED)):
+            key, one, other = unequal[0]
             raise KanmixError(
                 f"{first} and {name} would not train on equal terms: {key} is {one!r} in one and {other!r} in "
                 "the other. Give them one _base_, or set it for all with --data, --epochs or --cfg-options."

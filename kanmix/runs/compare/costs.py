@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,12 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import DATASETS
-from torch import Tensor
 
 from ...cost import count_operations, count_parameters, kept_bytes
 from ...devices import check_device
-from ...openmmlab.config import is_dense
+from ...openmmlab.building import build_model, in_scope
+from ...recipes.tasks import task_of
 from ...timing import time_in_turns
-from ..trained import build_model, in_scope
 
 _ROUNDS = 9
 
@@ -39,9 +38,7 @@ def measure_costs(configs: Sequence[Config]) -> list[Cost]:
     batch_size = configs[0].train_dataloader.get("batch_size", 1)
     models: list[Any] = [build_model(cfg).to(device).eval() for cfg in configs]
     images = [model.data_preprocessor(pseudo_collate([item] * batch_size))["inputs"] for model in models]
-    passes: list[Callable[[Tensor], Any]] = [
-        model.extract_feat if is_dense(configs[0]) else model for model in models
-    ]
+    passes = [task_of(configs[0]).measured_part(model) for model in models]
     with torch.no_grad():
         seconds = time_in_turns(list(map(functools.partial, passes, images)), device, _ROUNDS)
     costs = []

@@ -13,8 +13,6 @@ import torch
 
 from ...devices import check_device
 from ...errors import KanmixError
-from ...openmmlab.config import custom_imports
-from ...plugins import loose_files
 from ...process import keep_freed_memory
 from .trial import PlannedTrial, Trial
 
@@ -34,9 +32,10 @@ def run_trials(planned: Sequence[PlannedTrial], jobs: int) -> list[Trial]:
     )
     if jobs > 1:
         _train_side_by_side(left, jobs)
-    for trial in left if jobs == 1 else ():
-        print(f"\n{trial.title}: training in {trial.record.parent}", flush=True)
-        trial.train()
+    else:
+        for trial in left:
+            print(f"\n{trial.title}: training in {trial.record.parent}", flush=True)
+            trial.train()
     return [trial.result() for trial in planned]
 
 
@@ -45,10 +44,10 @@ def _train_side_by_side(trials: Sequence[PlannedTrial], jobs: int) -> None:
     places: Any = context.SimpleQueue()
     for place in range(jobs):
         places.put(place)
-    setup = places, jobs, max(1, torch.get_num_threads() // jobs), loose_files
+    setup = places, jobs, max(1, torch.get_num_threads() // jobs)
     pool = ProcessPoolExecutor(jobs, context, _start_worker, setup)
     try:
-        futures = {pool.submit(_train, trial): trial for trial in trials}
+        futures = {pool.submit(trial.train): trial for trial in trials}
         for done, future in enumerate(as_completed(futures), 1):
             future.result()
             score = futures[future].result().score
@@ -64,19 +63,12 @@ def _train_side_by_side(trials: Sequence[PlannedTrial], jobs: int) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(places: Any, jobs: int, threads: int, files: Any) -> None:
+def _start_worker(places: Any, jobs: int, threads: int) -> None:
     importlib.import_module("kanmix.api")
     multiprocessing.set_start_method(None, force=True)  # mmengine warns if it finds one chosen
     keep_freed_memory()
-    loose_files.update(files)
     torch.set_num_threads(threads)
     os.environ["LOCAL_WORLD_SIZE"] = str(jobs)  # so that each takes only its part of the cores for loading
     if torch.cuda.is_available():
         torch.cuda.set_device(places.get() % torch.cuda.device_count())
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # each run has a log in its folder
-
-
-def _train(trial: PlannedTrial) -> None:
-    for module in custom_imports(trial.cfg):
-        importlib.import_module(module)
-    trial.train()

@@ -11,17 +11,17 @@ from mmengine.config import Config
 from ...errors import KanmixError, check_int
 from ...files import WORK_DIRS, make_output_folder
 from ...openmmlab.schedule import set_epochs
+from ...recipes.data import held_out
+from ...recipes.options import TrainOptions
+from ...recipes.tasks import task_of
 from ...registry import PartConfig
-from ..data_config import data_fingerprint, held_out
-from ..train import TrainOptions
 from .contenders import load_contenders
 from .costs import measure_costs
+from .fingerprint import data_fingerprint
 from .pool import default_jobs, run_trials
 from .results import write_results
 from .table import Row, Table
-from .trial import PlannedTrial, Trial
-
-_METRICS = {"mmdet": "AP50", "mmseg": "mIoU"}
+from .trial import PlannedTrial, Trial, folder_stems
 
 
 @dataclass(kw_only=True)
@@ -70,12 +70,8 @@ def compare(options: CompareOptions) -> Table:
     make_output_folder(options.root)
     try:
         tuning = _tune(contenders, rates, options) if rates[1:] else {name: [] for name in contenders}
-        chosen = {
-            name: [max(tuning[name], key=_rank).lr]
-            if tuning[name]
-            else rates or [cfg.optim_wrapper.optimizer.lr]
-            for name, cfg in contenders.items()
-        }
+        chosen = {name: rates or [cfg.optim_wrapper.optimizer.lr] for name, cfg in contenders.items()}
+        chosen |= {name: [max(tried, key=_rank).lr] for name, tried in tuning.items() if tried}
         trials = _train(contenders, chosen, options.seeds, options)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Run the same command again to go on from the last checkpoints.") from None
@@ -84,7 +80,7 @@ def compare(options: CompareOptions) -> Table:
         Row(name, trials[name], tuning[name], cost)
         for name, cost in zip(contenders, measure_costs(configs), strict=True)
     ]
-    table = Table(rows, _METRICS.get(configs[0].get("default_scope"), "Top-1"), options.held_out)
+    table = Table(rows, task_of(configs[0]).metric, options.held_out)
     write_results(table, options.root)
     return table
 
@@ -96,9 +92,11 @@ def _rank(trial: Trial) -> float:
 def _tune(
     contenders: Mapping[str, Config], rates: Sequence[float], options: CompareOptions
 ) -> dict[str, list[Trial]]:
+    """On a part of the images that the rows train on, so never on those that they are scored on."""
     configs = {name: held_out(cfg) for name, cfg in contenders.items()}
-    for cfg in configs.values() if options.tune_epochs is not None else ():
-        set_epochs(cfg, check_int("--tune-epochs", options.tune_epochs))
+    if options.tune_epochs is not None:
+        for cfg in configs.values():
+            set_epochs(cfg, check_int("--tune-epochs", options.tune_epochs))
     return _train(configs, dict.fromkeys(configs, rates), 1, options)
 
 
@@ -107,8 +105,9 @@ def _train(
 ) -> dict[str, list[Trial]]:
     data = data_fingerprint(next(iter(configs.values())))  # on equal terms, all of them read the same images
     plan = [(name, rate, seed) for seed in range(seeds) for name in configs for rate in rates[name]]
+    stems = folder_stems(list(configs))
     planned = [
-        PlannedTrial.of(name, configs[name], rate, seed, data, options.root / "runs")
+        PlannedTrial.of(name, configs[name], rate, seed, data, options.root / "runs" / stems[name])
         for name, rate, seed in plan
     ]
     done = list(zip(plan, run_trials(planned, options.jobs or default_jobs()), strict=True))

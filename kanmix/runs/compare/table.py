@@ -1,8 +1,8 @@
 """The results of a comparison as a table: in Markdown, in LaTeX, and as plain values."""
 
-import math
 import re
 import statistics
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,13 +63,13 @@ def difference(row: Row, first: Row) -> tuple[float | None, float | None, float 
     """Of the means, and the ends of Welch's 95% interval. Seeds that all score alike give no interval."""
     if row is first or row.mean is None or first.mean is None:
         return None, None, None
-    gap, count = row.mean - first.mean, len(row.scores)
-    variances = [(each.spread or 0) ** 2 / count for each in (row, first)]
-    if not any(variances):
+    gap = row.mean - first.mean
+    if not (row.spread or first.spread):
         return gap, None, None
-    freedom = sum(variances) ** 2 / sum(variance**2 / (count - 1) for variance in variances)
-    reach = float(stats.t.ppf(0.975, freedom)) * math.sqrt(sum(variances))
-    return gap, gap - reach, gap + reach
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Precision loss")  # one row's seeds may all score alike
+        low, high = stats.ttest_ind(row.scores, first.scores, equal_var=False).confidence_interval()
+    return gap, float(low), float(high)
 
 
 def _score(value: float | None) -> str:
@@ -107,7 +107,7 @@ class Table:
                     ", ".join(_score(trial.score) for trial in row.trials),
                     f"{row.trials[0].lr:g}",
                     f"{cost.parameters:,}",
-                    f"{cost.multiply_adds / 1e6:,.2f}" + "†" * bool(cost.uncounted),
+                    f"{cost.multiply_adds / 1e6:,.2f}" + ("†" if cost.uncounted else ""),
                     f"{cost.latency_ms:.3g}",
                     f"{cost.kept_bytes / 2**20:.2f}",
                     f"{row.minutes:.1f}",
@@ -124,7 +124,9 @@ class Table:
             f"inference, and the memory that training keeps. Trained on: {as_text(devices)}."
         ]
         missed = [f"{row.name} ({', '.join(row.cost.uncounted)})" for row in self.rows if row.cost.uncounted]
-        return notes + [f"† The count leaves out work in: {as_text('; '.join(missed))}."] * bool(missed)
+        if missed:
+            notes.append(f"† The count leaves out work in: {as_text('; '.join(missed))}.")
+        return notes
 
     def markdown(self) -> str:
         parts = [markdown_table(self._lines(_markdown_text)), *self._notes(_markdown_text)]

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,28 @@ from ...checkpoints import run_folder
 from ...devices import check_device, device_name
 from ...errors import DivergedError, KanmixError
 from ...files import write_text
-from ...openmmlab.compat.build_errors import explain_build_errors
+from ...openmmlab.building import running
 from ...openmmlab.hooks.report import HEADLINE_METRICS, headline_metric
 from ...timing import now
-from ..running import build_runner
 from .fingerprint import run_fingerprint
 
 _SECONDS = "kanmix_training_seconds"
+_LONGEST_STEM = 100  # in bytes; file systems allow 255
+
+
+def folder_stems(names: Sequence[str]) -> dict[str, str]:
+    """For each row, the start of its folders' names. Rows too long for that keep the words that tell them apart."""
+    words = {
+        name: re.findall(r"[\w.+-]+(?:=[\w.+-]+)?", re.sub(r"\bdict\(|\btype=", " ", name)) for name in names
+    }
+    long = [name for name in names if len("-".join(words[name]).encode()) > _LONGEST_STEM]
+    if len(long) > 1:
+        shared = set.intersection(*(set(words[name]) for name in long))
+        words |= {name: [word for word in words[name] if word not in shared] for name in long}
+    return {
+        name: "-".join(words[name]).encode()[:_LONGEST_STEM].decode(errors="ignore").strip(".-") or "row"
+        for name in names
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +58,14 @@ class PlannedTrial:
     cfg: Config
 
     @classmethod
-    def of(cls, name: str, cfg: Config, rate: float, seed: int, data: str, root: Path) -> "PlannedTrial":
-        """`data` is the config's `data_fingerprint`."""
+    def of(cls, name: str, cfg: Config, rate: float, seed: int, data: str, stem: Path) -> "PlannedTrial":
+        """`data` is the config's `data_fingerprint`. The run's folder starts with `stem`, unless it exists already."""
         cfg = copy.deepcopy(cfg)
         cfg.optim_wrapper.optimizer.lr = rate
         cfg.randomness = {**(cfg.get("randomness") or {}), "seed": seed}
-        readable = re.sub(r"\W+", "-", name, flags=re.ASCII).strip("-")[:40]
-        cfg.work_dir = str(root / f"{readable}-seed{seed}-{run_fingerprint(cfg, data)}")
+        fingerprint = run_fingerprint(cfg, data)
+        new = stem.with_name(f"{stem.name}-lr{rate:g}-seed{seed}-{fingerprint}")
+        cfg.work_dir = str(min(stem.parent.glob(f"*-{fingerprint}"), default=new))
         return cls(f"{name}, rate {rate:g}, seed {seed}", cfg)
 
     @property
@@ -61,8 +78,7 @@ class PlannedTrial:
     def train(self) -> None:
         cfg, latest = copy.deepcopy(self.cfg), run_folder.latest_checkpoint(self.record.parent)
         cfg.resume, cfg.load_from = latest is not None, str(latest) if latest else cfg.get("load_from")
-        with explain_build_errors():
-            runner = build_runner(cfg, "train_dataloader")
+        with running(cfg) as runner:
             runner.register_hook(_StopwatchHook())
             score = _trained_score(runner)
         result = dict(

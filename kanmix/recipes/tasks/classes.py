@@ -1,0 +1,120 @@
+"""Classifying, with mmpretrain."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from torch import Tensor
+
+from ...data.description import Description
+from ...data.images import upright_size
+from ...data.splits import own_split
+from ...devices import check_device
+from ...errors import KanmixError
+from ...exporting.graphs import Graph
+from ...openmmlab.config import LOADERS
+from ...openmmlab.export.classifier import ClassifierGraph
+from ..backbones import Backbone, Host, ViK
+from ..images import pipeline_for_host
+from ..parts import image_file_pipeline, source_dataset
+from .base import Metainfo, Task
+
+HOST_RECIPE = "convnext-atto_folder"
+_SAMPLED_IMAGES = 64
+_IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more
+
+
+class Classes(Task):
+    name, exported_name, scope, metric, is_dense = "classes", "classification", "mmpretrain", "Top-1", False
+
+    def recipe(self, description: Description, backbone: Backbone | None) -> str:
+        if backbone and backbone.host:
+            return HOST_RECIPE
+        files = own_split(description, "train", 0).files
+        sampled = files[:: max(1, len(files) // _SAMPLED_IMAGES)]
+        side = statistics.median(min(upright_size(description.tree.path(file))) for file in sampled)
+        if isinstance(backbone, ViK):
+            arch = backbone.settings.get("arch", "small")
+            preset = arch.get("preset") if isinstance(arch, Mapping) else arch
+            is_tiny = preset.endswith("tiny") if preset else backbone.arch.stem_stride < 4
+        else:
+            is_tiny = side < 160 or check_device().type == "cpu" or len(files) < _IMAGES_FOR_SMALL
+        if not is_tiny:
+            return "vik-plus-small_folder-224px"
+        return "vik-plus-tiny_folder-32px" if side < 48 else "vik-plus-tiny_folder-64px"
+
+    def _complete_loader(self, cfg: Config, loader: str, description: Description, labels: Metainfo) -> None:
+        dataset = source_dataset(cfg[loader])
+        pipeline = image_file_pipeline(cfg, dataset.get("pipeline", []))
+        self._decode_our_way(pipeline)
+        dataset.update(type="ImageFolder", classes=list(labels["classes"]), pipeline=pipeline)
+
+    def _decode_our_way(self, steps: list[Any]) -> None:
+        for index, step in enumerate(steps):
+            if not str(step["type"]).endswith("LoadImageFromFile"):
+                continue
+            if step.get("to_float32"):
+                step["backend_args"] = dict(backend="kanmix")
+            else:
+                is_grey = step.get("color_type") == "grayscale"
+                steps[index] = dict(type="LoadImage", channels="grey" if is_grey else "bgr")
+
+    def set_class_count(self, cfg: Config, count: int) -> None:
+        if "num_classes" not in (cfg.model.get("head") or {}):
+            raise KanmixError("The config's model.head has no num_classes to set to the number of classes.")
+        cfg.model.head.num_classes = count
+        for preprocessor in (cfg.get("data_preprocessor"), cfg.model.get("data_preprocessor")):
+            if preprocessor and "num_classes" in preprocessor:
+                preprocessor.num_classes = count
+        for evaluator in (cfg.get("val_evaluator"), cfg.get("test_evaluator")):
+            for metric in [
+                cfg.model.head,
+                *(evaluator if isinstance(evaluator, list) else [evaluator or {}]),
+            ]:
+                if isinstance(metric.get("topk"), list | tuple):
+                    metric["topk"] = tuple(k for k in metric["topk"] if k <= count) or (1,)
+
+    def fit_heads(self, cfg: Config, new: Backbone, old: Backbone) -> None:
+        if "in_channels" not in (cfg.model.get("head") or {}):
+            raise KanmixError(f"Another backbone needs a head with in_channels, and {cfg.filename} has none.")
+        cfg.model.head.in_channels = new.widths[-1]
+        if new.host:  # it pools its features itself
+            cfg.model.neck = None
+
+    def fit_images(self, cfg: Config, host: Host, size: Any) -> None:
+        for loader in filter(cfg.get, LOADERS):
+            dataset = source_dataset(cfg[loader])
+            dataset.pipeline = pipeline_for_host(dataset.pipeline, host, loader == "train_dataloader")
+
+    def average_over_flips(self, cfg: Config) -> None:
+        dataset = source_dataset(cfg.test_dataloader)
+        *steps, pack = dataset.pipeline
+        flips = [dict(type="RandomFlip", prob=1.0), dict(type="RandomFlip", prob=0.0)]
+        both_ways = [*steps, dict(type="TestTimeAug", transforms=[flips, [pack]])]
+        dataset.pipeline = cfg.get("tta_pipeline") or both_ways
+        cfg.model = dict(**cfg.get("tta_model", dict(type="AverageClsScoreTTA")), module=cfg.model)
+
+    def facts(self, cfg: Config, metainfo: Metainfo) -> dict[str, Any]:
+        if not cfg.model.get("head"):
+            raise KanmixError(
+                "This model gives features, and no classes. Export it, or fine-tune it with --init."
+            )
+        known = metainfo.get("classes")
+        return dict(classes=class_names(known, cfg.model.head.get("num_classes") or len(known or ())))
+
+    def predict(self, model: Any, items: Sequence[Any]) -> Any:
+        images = model.data_preprocessor(dict(inputs=torch.stack([item["inputs"] for item in items])))
+        return torch.stack([sample.pred_score for sample in model(images["inputs"], mode="predict")]).cpu()
+
+    def graph(self, model: Any) -> Graph:
+        return ClassifierGraph(model)
+
+    def measured_part(self, model: Any) -> Callable[[Tensor], Any]:
+        return model
+
+
+def class_names(known: Sequence[object] | None, count: int) -> list[str]:
+    """The labels' numbers, unless there is a name for each."""
+    return [str(name) for name in (known if known and len(known) == count else range(count))]

@@ -1,0 +1,170 @@
+"""The config of a training run, from its options."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, ConfigDict
+
+from ..checkpoints.file import read_checkpoint
+from ..checkpoints.run_folder import checkpoint_file
+from ..checkpoints.settings import by_dotted_key, nested_dicts, recorded_settings
+from ..data.reader import describe
+from ..devices import check_device, has_fast_bfloat16
+from ..errors import KanmixError
+from ..openmmlab.building import in_scope
+from ..openmmlab.config import LOADERS, add_import, apply_options, load_config, plugins_of, set_plugins
+from ..openmmlab.schedule import set_epochs
+from ..plugins import public_name
+from ..registry import BASES, MIXERS
+from .backbones import Backbone, Host, backbone_of
+from .checks import check_fit
+from .data import describe_for, train_on
+from .model import set_backbone
+from .options import RunOptions, TrainOptions
+from .parts import require, source_dataset
+from .tasks import TASKS, Imitation, Task, task_of
+from .weights import StartingWeights
+
+
+def training_config(
+    options: TrainOptions,
+    named: Config | None = None,
+    resumed: Path | None = None,
+    imitation: Imitation | None = None,
+) -> Config:
+    """The `named` config, or else the recipe that suits the data and the backbone, with every option applied.
+
+    Args:
+        resumed: the checkpoint that the run continues from.
+        imitation: the task of a swap, which takes the place of the one that the data would give.
+    """
+    weights = _starting_weights(options, named, resumed)
+    backbone = imitation.host if imitation else _new_backbone(options, named, weights)
+    if named:
+        require(named, "model")
+        cfg, task = named, task_of(named)
+        description = options.data and describe_for(cfg, options.data, options.data_format)
+    else:
+        assert options.data is not None
+        description = describe(options.data, imitation.name if imitation else None, options.data_format)
+        task = imitation or TASKS[description.task]
+        cfg = load_config(task.recipe(description, backbone))
+    if weights:
+        set_plugins(cfg, plugins_of(cfg).over(weights.plugins))
+    if description:
+        train_on(cfg, task, description)
+    set_backbone(cfg, task, options, backbone, weights if options.init else None)
+    if options.mirror:
+        _mirror_images(cfg)
+    apply_run_options(cfg, task, options)
+    require(cfg, "model", "train_dataloader", "train_cfg", "optim_wrapper")
+    _apply_training_flags(cfg, options, resumed)
+    complete(cfg)
+    return cfg
+
+
+def _starting_weights(
+    options: TrainOptions, named: Config | None, resumed: Path | None
+) -> StartingWeights | None:
+    """Those that decide the backbone, or that --init loads."""
+    if options.host:
+        return None
+    source = options.init
+    if not named and not source:
+        source = resumed or (options.cfg_options or {}).get("load_from")
+    return StartingWeights(source) if source else None
+
+
+def _new_backbone(
+    options: TrainOptions, named: Config | None, weights: StartingWeights | None
+) -> Backbone | None:
+    """None where the config's own stays."""
+    if options.host:
+        host = named_host(options.host, options.init)
+        own = backbone_of(named.get("model", {}).get("backbone") if named else None)
+        return host.changed(in_channels=(own.host or own).settings.get("in_channels", 3))
+    if weights and (not named or weights.recorded.host):
+        return weights.backbone()
+    return None
+
+
+def named_host(name: str, weights: str | os.PathLike[str] | None) -> Host:
+    host = Host.named(name)
+    return host.with_weights(checkpoint_file(weights)) if weights else host
+
+
+def apply_run_options(cfg: Config, task: Task, options: RunOptions) -> None:
+    for loader in filter(cfg.get, LOADERS):
+        if options.no_pin_memory:
+            cfg[loader].pin_memory = False
+        if not task.is_dense:
+            cfg[loader].setdefault("collate_fn", dict(type="default_collate"))
+    cfg.launcher = options.launcher
+    cfg.setdefault("runner_type", "KanmixRunner")
+    apply_options(cfg, options.cfg_options)
+
+
+def _apply_training_flags(cfg: Config, options: TrainOptions, resumed: Path | None) -> None:
+    if options.epochs is not None:
+        set_epochs(cfg, options.epochs)
+    if options.no_validate:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    if options.auto_scale_lr:
+        if "base_batch_size" not in (cfg.get("auto_scale_lr") or {}):
+            raise KanmixError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config.")
+        cfg.auto_scale_lr.enable = True
+    if options.no_persistent_workers:
+        for loader in filter(cfg.get, LOADERS):
+            cfg[loader].persistent_workers = False
+    _set_precision(cfg.optim_wrapper, options.amp, is_new=resumed is None)
+    cfg.resume = resumed is not None
+    if resumed:
+        cfg.load_from = str(resumed)
+        _keep_frozen_as_begun(cfg, resumed)
+
+
+def complete(cfg: Config) -> None:
+    """Make the config stand by itself, so that it means the same from any folder and later on; and check it."""
+    for key in filter(cfg.get, ("load_from", "init_from")):
+        cfg[key] = checkpoint_file(cfg[key])
+    for part in nested_dicts(cfg.model):
+        if part.get("type") == "Pretrained" and Path(str(part.get("checkpoint"))).expanduser().is_dir():
+            part["checkpoint"] = checkpoint_file(part["checkpoint"])
+    names = {value for value in by_dotted_key(cfg.model).values() if isinstance(value, str)}
+    with in_scope(cfg):
+        tables = MIXERS.module_dict, BASES.module_dict
+        modules = {public_name(table[name].__module__) for table in tables for name in names & table.keys()}
+    for module in sorted(modules):
+        if module.partition(".")[0] not in ("kanmix", "__main__"):
+            add_import(cfg, module)
+    check_fit(cfg)
+
+
+def _mirror_images(cfg: Config) -> None:
+    dataset = source_dataset(cfg.train_dataloader)
+    *steps, pack = dataset.pipeline
+    if not any(str(step["type"]).endswith("RandomFlip") for step in steps):
+        dataset.pipeline = [*steps, dict(type="RandomFlip", prob=0.5), pack]
+
+
+def _set_precision(wrapper: ConfigDict, amp: bool | None, is_new: bool) -> None:
+    """Without a flag, a new run takes bfloat16 where it is fast, unless the config has chosen."""
+    is_open = is_new and "optimizer" in wrapper and wrapper.get("type", "OptimWrapper") == "OptimWrapper"
+    if amp or (amp is None and is_open and has_fast_bfloat16(check_device())):
+        wrapper.type = "AmpOptimWrapper"
+        if wrapper.get("dtype") == "float32":
+            del wrapper["dtype"]
+    elif amp is False:
+        wrapper.update(type="AmpOptimWrapper", dtype="float32")
+
+
+def _keep_frozen_as_begun(cfg: Config, resumed: Path) -> None:
+    """The optimizer that is resumed has no place for mixers that were frozen."""
+    swaps: list[Any] = [part for part in nested_dicts(cfg.model) if part.get("type") == "SwapMixers"]
+    if not swaps:
+        return
+    recorded = recorded_settings(read_checkpoint(resumed)).get("model")
+    if any(part.get("freeze_with_host") for part in nested_dicts(recorded)):
+        for swap in swaps:
+            swap["freeze_with_host"] = True

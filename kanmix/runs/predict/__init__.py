@@ -1,0 +1,1 @@
+"""`kanmix predict`: running a trained or an exported model on image files."""

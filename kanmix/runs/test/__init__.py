@@ -1,0 +1,1 @@
+"""`kanmix test`: scoring a run, and showing what it confuses."""
