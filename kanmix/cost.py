@@ -41,7 +41,9 @@ class Operations(NamedTuple):
     uncounted: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.multiply_adds:,}" + f" + {', '.join(self.uncounted)}" * bool(self.uncounted)
+        if self.uncounted:
+            return f"{self.multiply_adds:,} + {', '.join(self.uncounted)}"
+        return f"{self.multiply_adds:,}"
 
 
 def count_parameters(module: nn.Module) -> int:

@@ -43,7 +43,7 @@ def as_a_reader(scratch, monkeypatch):
 
 def prepare(code, request):
     """Make the files that a page's shell commands would have made."""
-    if "work_dirs/my_photos" in code or "photo.jpg" in code:
+    if "my_photos" in code or "photo.jpg" in code:
         run = request.getfixturevalue("colour_run")
         shutil.copytree(run.work, "work_dirs/my_photos")
         shutil.copytree(run.data, "my_photos")

@@ -49,7 +49,8 @@ def announce(runner: Runner, what: str, dtype: torch.dtype, *more: str) -> None:
         {layer.path_for(probe) for layer in runner.model.modules() if isinstance(layer, KANLinear)}
     )
     facts = [f"{what} on {device_name(probe.device)}, in {str(dtype).removeprefix('torch.')}"]
-    facts += [f"KAN layers take the {' and '.join(map(repr, paths))} path"] * bool(paths)
+    if paths:
+        facts.append(f"KAN layers take the {' and '.join(map(repr, paths))} path")
     runner.logger.info("; ".join([*facts, *more]))
 
 
