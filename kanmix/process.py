@@ -7,14 +7,13 @@ import os
 import platform
 import sys
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for them
 _NEVER = -1
 
 
 def load_library() -> None:
-    is_ours = (
-        "torch" not in sys.modules
-    )  # else it is someone's program, which calls the command as a function
+    # With PyTorch already loaded, this is someone's program, which calls the command as a function.
+    is_ours = "torch" not in sys.modules
     if is_ours:
         _spin_briefly()
         keep_freed_memory()
@@ -33,9 +32,12 @@ def _spin_briefly() -> None:
 
 
 def keep_freed_memory() -> None:
-    if platform.libc_ver()[0] == "glibc" and not any(
-        name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ
-    ):
-        # Memory that goes back to the system after each step must be faulted in again, page by page, in the next.
-        for setting, value in ((_TRIM_THRESHOLD, _NEVER), (_MMAP_THRESHOLD, 2**30)):
-            ctypes.CDLL(None).mallopt(setting, value)
+    """Memory that goes back to the system after each step must be faulted in again, page by page, in the next."""
+    is_set_by_user = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if is_set_by_user or platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_TRIM_THRESHOLD, _NEVER)
+    # A block over this threshold is mapped by itself, and goes back as soon as it is freed.
+    if not mallopt(_MMAP_THRESHOLD, 2**30):
+        mallopt(_MMAP_MAX, 0)  # before 2.35, glibc refuses a threshold over 32 MiB; so map no block at all

@@ -193,16 +193,20 @@ def test_mmpretrain_imports_beside_current_transformers():
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="glibc's allocator")
-def test_the_command_keeps_freed_memory_however_much_a_step_takes():
+@pytest.mark.parametrize("largest_threshold", [2**31, 2**25], ids=["glibc 2.35", "earlier"])
+def test_the_command_keeps_freed_memory_however_much_a_step_takes(largest_threshold):
     # Handing it back took the next subject of a benchmark ten times its own time.
     code = """
 import ctypes, runpy, sys
-runpy.run_path(sys.argv[1])["keep_freed_memory"]()
 libc = ctypes.CDLL(None)
+mallopt, ctypes.CDLL = libc.mallopt, lambda _: libc
+libc.mallopt = lambda setting, value: 0 if value > int(sys.argv[2]) else mallopt(setting, value)
+runpy.run_path(sys.argv[1])["keep_freed_memory"]()
 libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
 start = libc.sbrk(0)
 for block in [libc.malloc(2**29) for _ in range(5)]:
     libc.free(ctypes.c_void_p(block))
 print((libc.sbrk(0) - start) / 2**29)
 """
-    assert round(float(call(sys.executable, "-c", code, ROOT / "kanmix/process.py").stdout)) == 5
+    kept = call(sys.executable, "-c", code, ROOT / "kanmix/process.py", largest_threshold).stdout
+    assert round(float(kept)) == 5
