@@ -128,9 +128,21 @@ def test_batches_are_made_on_the_device(folder, crop, pretend_device):
     assert there.device == pretend_device and torch.equal(there.cpu(), here)
 
 
-def test_workers_suit_the_machine(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+@pytest.mark.parametrize(
+    "usable, environment",
+    [
+        (8, {}),
+        (32, dict(LOCAL_WORLD_SIZE="4")),
+        (8, dict(SLURM_NTASKS_PER_NODE="8", SLURM_CPUS_PER_TASK="8", SLURM_CPUS_ON_NODE="64")),
+        (64, dict(SLURM_NTASKS_PER_NODE="8", SLURM_CPUS_PER_TASK="8", SLURM_CPUS_ON_NODE="64")),
+        (8, dict(SLURM_NTASKS_PER_NODE="8", SLURM_CPUS_ON_NODE="64")),
+        (32, dict(SLURM_STEP_TASKS_PER_NODE="4(x2),3", SLURM_CPUS_ON_NODE="32")),
+        (64, dict(SLURM_NTASKS_PER_NODE="1", SLURM_CPUS_PER_TASK="64", LOCAL_WORLD_SIZE="8")),
+    ],
+)
+def test_workers_suit_a_process_that_has_eight_cores_to_itself(usable, environment, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(usable), raising=False)
+    monkeypatch.setattr("os.environ", environment)
     assert (suitable_workers(torch.device("cuda")), suitable_workers(CPU)) == (7, 2)
 
 

@@ -1,6 +1,7 @@
 """Feeding a run: from memory where the images fit, through workers where not, and alike after a resume."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,9 +22,18 @@ _MOST_WORKERS = 16
 def _cores() -> int:
     """This process's part of the machine."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(
-        1, usable // int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE") or 1)
-    )
+    if processes := _count("LOCAL_WORLD_SIZE"):  # torchrun's processes all have the same cores
+        return max(1, usable // processes)
+    # Slurm may or may not bind a task to cores of its own, so `usable` is only an upper limit.
+    tasks = _count("SLURM_NTASKS_PER_NODE") or _count("SLURM_STEP_TASKS_PER_NODE") or 1
+    granted = _count("SLURM_CPUS_PER_TASK") or (_count("SLURM_CPUS_ON_NODE") or usable) // tasks
+    return max(1, min(usable, granted))
+
+
+def _count(variable: str) -> int:
+    """0 if the variable is not set. Slurm writes '8(x2),7' for three nodes, of which the first counts here."""
+    number = re.match(r"\d+", os.environ.get(variable, ""))
+    return int(number[0]) if number else 0
 
 
 def suitable_workers(device: torch.device) -> int:
