@@ -22,6 +22,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # A kernel that fails its proof is passed over, and no test would notice by the values alone.
+    config.addinivalue_line("filterwarnings", "error:kanmix uses PyTorch's slower operations")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

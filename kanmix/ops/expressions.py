@@ -1,7 +1,7 @@
 """Formulas of scalars as graphs, with their derivatives. The CPU and the GPU kernels are written from these.
 
-A device supplies only the primitives: add, mul, reciprocal, below, round, sqrt, log2, exp2, and decay,
-which is exp2 of what is never positive. Every other function is defined here, from those.
+A device supplies only the primitives: add, mul, reciprocal, below, up_to, round, sqrt, log2, exp2, and
+decay, which is exp2 of what is never positive. Every other function is defined here, from those.
 """
 
 from __future__ import annotations
@@ -106,16 +106,24 @@ def below(a: Expression, b: Expression, then: Expression, otherwise: Expression)
     return then if a < b else otherwise
 
 
+def up_to(a: Expression, b: Expression, then: Expression, otherwise: Expression) -> Expression:
+    """`then` where a ≤ b, and `otherwise` elsewhere and for a NaN."""
+    if isinstance(a, Node) or isinstance(b, Node):
+        return then if then == otherwise else _node("up_to", a, b, then, otherwise)
+    return then if a <= b else otherwise
+
+
 def where(condition: Expression, then: Expression, otherwise: Expression) -> Expression:
     """`condition` is 1 or 0."""
-    if isinstance(condition, Node) and condition.kind == "below":
+    if isinstance(condition, Node) and condition.kind in ("below", "up_to"):
         a, b, *branches = condition.arguments
-        return below(a, b, *(where(branch, then, otherwise) for branch in branches))
+        choose = below if condition.kind == "below" else up_to
+        return choose(a, b, *(where(branch, then, otherwise) for branch in branches))
     return below(0.5, condition, then, otherwise)
 
 
 def equal(a: Expression, b: Expression) -> Expression:
-    return below(a, b, 0.0, below(b, a, 0.0, 1.0))
+    return up_to(a, b, up_to(b, a, 1.0, 0.0), 0.0)
 
 
 def absolute(x: Expression) -> Expression:
@@ -213,6 +221,7 @@ _BACKWARD: dict[str, Callable[..., tuple[Expression, ...]]] = {
     "mul": lambda g, y, a, b: (g * b, g * a),
     "reciprocal": lambda g, y, x: (-g * y * y,),
     "below": lambda g, y, a, b, *_: (0.0, 0.0, below(a, b, g, 0.0), below(a, b, 0.0, g)),
+    "up_to": lambda g, y, a, b, *_: (0.0, 0.0, up_to(a, b, g, 0.0), up_to(a, b, 0.0, g)),
     "at_least": lambda g, y, x, bound: (below(bound, x, g, 0.0), below(bound, x, 0.0, g)),
     "at_most": lambda g, y, x, bound: (below(x, bound, g, 0.0), below(x, bound, 0.0, g)),
     "abs": lambda g, y, x: (below(x, 0.0, -g, below(0.0, x, g, 0.0)),),

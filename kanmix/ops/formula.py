@@ -15,10 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import expressions as ex
-from .expressions import Expression, Node, below, where
+from .expressions import Expression, Node, below, up_to, where
 
-#: A function's name in torch, its arguments, and those with names. Step 0 is the input.
-Step = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...]]
+#: A function's name in torch, and its arguments in order. Step 0 is the input.
+Step = tuple[str, tuple[Any, ...]]
 #: Of each tensor that the steps use: its shape, and whether it needs a gradient.
 Tensors = tuple[tuple[tuple[int, ...], bool], ...]
 
@@ -28,23 +28,23 @@ def _clamp(x: Expression, min: Expression | None = None, max: Expression | None 
     return x if max is None else ex.at_most(x, max)
 
 
-_TESTS: dict[str, Callable[..., Expression]] = {
+COMPARISONS: dict[str, Callable[..., Expression]] = {
     "lt": lambda a, b: below(a, b, 1.0, 0.0),
     "gt": lambda a, b: below(b, a, 1.0, 0.0),
-    "le": lambda a, b: below(b, a, 0.0, 1.0),
-    "ge": lambda a, b: below(a, b, 0.0, 1.0),
+    "le": lambda a, b: up_to(a, b, 1.0, 0.0),
+    "ge": lambda a, b: up_to(b, a, 1.0, 0.0),
     "eq": ex.equal,
     "ne": lambda a, b: where(ex.equal(a, b), 0.0, 1.0),
 }
-_LOGIC: dict[str, Callable[..., Expression]] = {
+LOGIC: dict[str, Callable[..., Expression]] = {
     "bitwise_and": lambda a, b: where(a, b, 0.0),
     "bitwise_or": lambda a, b: where(a, 1.0, b),
     "bitwise_not": lambda a: where(a, 0.0, 1.0),
 }
-#: By their names in torch. Where a clamp's input is just at a bound, the gradient goes to the bound.
+#: By their names in torch. A boolean is 1 or 0. Just at a clamp's bound, the gradient goes to the bound.
 ELEMENTWISE: dict[str, Callable[..., Expression]] = {
-    **_TESTS,
-    **_LOGIC,
+    **COMPARISONS,
+    **LOGIC,
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     **{
         name: getattr(ex, name)
@@ -75,15 +75,18 @@ def _axis(dim: int, rank: int) -> int:
 
 
 def _getitem(x: np.ndarray, index: Any) -> np.ndarray:
-    leading = (10007, 10009)  # an index that touches the rows or the inputs changes these
-    picked = np.broadcast_to(x, leading + x.shape[2:])[index]
-    if picked.shape[:2] != leading:
+    parts, everything = list(index) if isinstance(index, tuple) else [index], slice(None)
+    if Ellipsis in parts:
+        at, axes_named = parts.index(Ellipsis), len(parts) - 1 - parts.count(None)
+        parts[at : at + 1] = [everything] * (x.ndim - axes_named)
+    picked = np.broadcast_to(x, (2, 3, *x.shape[2:]))[tuple(parts)]  # two lists may move other axes in front
+    if any(part != everything for part in parts[:2]) or picked.shape[:2] != (2, 3):
         raise ValueError("The first two axes are the rows and the inputs.")
     return picked[:1, :1]
 
 
-def _flatten(x: np.ndarray, start_dim: int) -> np.ndarray:
-    return x.reshape(*x.shape[: _axis(start_dim, x.ndim)], -1)
+def _flatten(x: np.ndarray, start_dim: int, end_dim: int = -1) -> np.ndarray:
+    return x.reshape(*x.shape[: _axis(start_dim, x.ndim)], -1, *x.shape[_axis(end_dim, x.ndim) + 1 :])
 
 
 #: On arrays of expressions. One row and one input stand for all, so their shapes are (1, 1, ...).
@@ -94,10 +97,15 @@ REARRANGING: dict[str, Callable[..., np.ndarray]] = {
     "cat": lambda parts, dim: np.concatenate(parts, _axis(dim, parts[0].ndim)),
     "stack": lambda parts, dim: np.stack(parts, _axis(dim, parts[0].ndim + 1)),
 }
+#: For running the steps again in PyTorch, where it differs from `torch.NAME`. Booleans are 1 and 0 there too.
 _IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "getitem": operator.getitem,
-    "float": Tensor.float,
+    "float": lambda x: x,
     "silu": F.silu,
+    "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
+    "bitwise_and": torch.logical_and,
+    "bitwise_or": torch.logical_or,
+    "bitwise_not": torch.logical_not,
 }
 
 
@@ -126,10 +134,8 @@ class Formula:
         self._entries: dict[int, np.ndarray] = {}
         self.columns = 0
         results: list[np.ndarray] = [np.full((1, 1), ex.X)]
-        are_booleans = [False]
         for step in steps:
             results.append(self._apply(step, results))
-            are_booleans.append(self._gives_booleans(step, are_booleans))
         (functions,) = results[-1].reshape(1, results[-1].shape[2])
         self.terms: tuple[Expression, ...] = (*functions, ELEMENTWISE["silu"](ex.X))
         self.length = len(ex.in_order(self.terms))
@@ -141,22 +147,16 @@ class Formula:
         )
 
     def _apply(self, step: Step, results: list[np.ndarray]) -> np.ndarray:
-        name, arguments, options = step
-        values = [*arguments, *(value for _, value in options)]
+        name, arguments = step
         ranks = {
-            results[value[1]].ndim for value in values if isinstance(value, tuple) and value[0] == "step"
+            results[value[1]].ndim for value in arguments if isinstance(value, tuple) and value[0] == "step"
         }
-        operands = [_decode(value, results, lambda index: self._place(index, *ranks)) for value in values]
-
-        def call(*values: Any) -> Any:
-            named = {key: value for (key, _), value in zip(options, values[len(arguments) :], strict=True)}
-            return (REARRANGING.get(name) or ELEMENTWISE[name])(*values[: len(arguments)], **named)
-
+        operands = [_decode(value, results, lambda index: self._place(index, *ranks)) for value in arguments]
         if name in REARRANGING:
-            return call(*operands)
+            return REARRANGING[name](*operands)
         if len(ranks) > 1:
             raise ValueError("Rows would meet inputs.")
-        return np.frompyfunc(call, len(operands), 1)(*operands)
+        return np.frompyfunc(ELEMENTWISE[name], len(operands), 1)(*operands)
 
     def _place(self, index: int, rank: int) -> np.ndarray:
         """The next columns of the table, for a tensor that broadcasts against a result of this rank."""
@@ -168,20 +168,6 @@ class Formula:
         self._entries[index] = np.array(list(map(ex.entry, range(first, self.columns)))).reshape(1, 1, *shape)
         return self._entries[index]
 
-    @staticmethod
-    def _gives_booleans(step: Step, are_booleans: list[bool]) -> bool:
-        """Booleans are 1 and 0 in a formula, which is wrong for their sum, and for logic on other numbers."""
-        name, arguments, _ = step
-        operands = _decode(("sequence", *arguments), are_booleans, lambda _: None)
-        if name in _LOGIC and any(operand is False for operand in operands):
-            raise ValueError("Logic on numbers.")
-        if name == "add" and not any(operand is False or isinstance(operand, float) for operand in operands):
-            raise ValueError("A sum of booleans.")
-        first = operands[0][0] if isinstance(operands[0], tuple) else operands[0]
-        return (
-            name in _TESTS or name in _LOGIC or (name != "float" and first is True and False not in operands)
-        )
-
     def expand(self, x: Tensor, table: Tensor) -> Tensor:
         """The recorded steps again, in PyTorch, from (..., features) to (..., features, num_bases)."""
         parts = table.split([entries.size for entries in self._entries.values()], 1) if self.shapes else ()
@@ -190,14 +176,14 @@ class Formula:
         def decode(value: Any) -> Any:
             if isinstance(value, float):
                 return x.new_tensor(value)
-            return _decode(value, results, lambda i: parts[i][: self.heights[i]].reshape(self.shapes[i]))
-
-        for name, arguments, options in self.steps:
-            function = _IN_TORCH.get(name) or getattr(torch, name)
-            results.append(
-                function(*map(decode, arguments), **{key: decode(value) for key, value in options})
+            return _decode(
+                value, results, lambda i: parts[i].reshape(self.features, *self._entries[i].shape[2:])
             )
-        return results[-1].view(*x.shape, len(self.terms) - 1)
+
+        for name, arguments in self.steps:
+            function = _IN_TORCH.get(name) or getattr(torch, name)
+            results.append(function(*map(decode, arguments)).to(x.dtype))
+        return results[-1].reshape(*x.shape, len(self.terms) - 1)
 
 
 #: By key, since an op in a compiled graph takes text and no object.

@@ -15,6 +15,7 @@ from ..errors import KanmixError, unknown
 from .dispatch import (
     KERNEL_DTYPES,
     are_ordinary,
+    channels_last,
     is_channels_last,
     kernels_for,
     may_fuse,
@@ -24,12 +25,11 @@ from .dispatch import (
 from .formula import FORMULAS
 from .patches import cut_patches, join_patches
 from .plain import at_least_float32
+from .proof import Build, Example, if_real, kernel_obstacle
 from .tracing import trace
-from .triton import failure_of, triton_obstacle
+from .triton import triton_obstacle
 
 PATHS = ("auto", "plain", "tiled", "cpu", "triton")
-#: The steps of a formula, past which a kernel takes too long to compile.
-LONGEST_FORMULA = {"cpu": 5000, "triton": 1000}
 
 # Terms in a tile: what stays in a CPU's cache, or what keeps a GPU busy.
 CPU_TILE_VALUES = 1 << 19
@@ -37,6 +37,8 @@ GPU_TILE_VALUES = 1 << 25
 MIN_TILE_ROWS = 64
 #: Up to this many terms in all, tiles are slower than the plain formula, so 'auto' does without them.
 KEPT_VALUES = 1 << 23
+#: A layer with more weights is proved on fewer outputs, so that the proof takes little time and memory.
+_MOST_WEIGHTS_IN_A_PROOF = 1 << 20
 
 
 def kan(
@@ -154,8 +156,8 @@ def choose_path(
         obstacle = obstacle or f"{type(basis).__name__}.forward cannot be traced"
     else:
         sizes = operator.index(weight.shape[2]), operator.index(patch_size)  # numbers, under the compiler too
-        layer = *sizes, x.dtype, product_dtype(x), torch.is_grad_enabled()
-        obstacle = _compiling_obstacle(kernel, x.device, traced[0], *layer)
+        build = kernel, x.device, x.dtype, product_dtype(x), torch.is_grad_enabled()
+        obstacle = _kernel_obstacle(traced[0], build, sizes, if_real(basis, traced[1]))
     if not obstacle:
         return kernel, traced
     if requested != "auto":
@@ -168,12 +170,33 @@ def _kernel_for(x: Tensor) -> str:
 
 
 @torch.compiler.assume_constant_result
-def _compiling_obstacle(kernel: str, device: torch.device, key: str, *layer: Any) -> str | None:
-    if (length := FORMULAS[key].length) > LONGEST_FORMULA[kernel]:
-        return f"the basis takes {length} steps for a value, and the kernel at most {LONGEST_FORMULA[kernel]}"
-    return (
-        failure_of(kernels_for(kernel, "kan").rehearse, device, key, *layer) if kernel == "triton" else None
-    )
+def _kernel_obstacle(
+    key: str, build: tuple[Any, ...], sizes: tuple[int, ...], basis: nn.Module | None
+) -> str | None:
+    return kernel_obstacle(example, key, Build(*build), sizes, basis)
+
+
+def example(key: str, build: Build, outputs: int, patch_size: int) -> Example:
+    """A case for the proof. Triton compiles for the layout too, so it is the usual one: whole tiles, channels last."""
+    features, terms = FORMULAS[key].features, len(FORMULAS[key].terms)
+    if not patch_size and features * terms * outputs > _MOST_WEIGHTS_IN_A_PROOF:
+        outputs = min(outputs, 64 + outputs % 64)
+
+    row_count = 256 if patch_size or build.path == "triton" else min(256, 8 + 2048 // features)
+
+    def make_input(rows: Tensor) -> Tensor:
+        if not patch_size:
+            return rows
+        side = 2 * patch_size
+        return channels_last(rows.view(1, 64, side, side)[..., patch_size // 2 :])  # with partial patches
+
+    def kernel(*tensors: Tensor) -> Tensor:
+        return _Node.apply(*tensors, key, patch_size, build.path, build.product_dtype)
+
+    def plain(x: Tensor, *layer: Any) -> Tensor:
+        return _on_patches(lambda rows: plain_kan(rows, *layer), x, patch_size)
+
+    return Example(make_input, row_count, (features, terms, outputs), outputs, kernel, plain)
 
 
 # The kernels as ops, for torch.compile, fake tensors and batches of gradients.

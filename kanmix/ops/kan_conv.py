@@ -15,12 +15,14 @@ from .dispatch import (
     may_fuse,
     needs_plain_gradients,
     plain_gradients,
+    product_dtype,
     suit_cpu_kernels,
     suit_gpu_kernels,
 )
 from .formula import FORMULAS, Formula
-from .kan import LONGEST_FORMULA, with_present_state
+from .kan import with_present_state
 from .plain import at_least_float32
+from .proof import Build, Example, kernel_obstacle
 from .tracing import trace
 
 #: Past this many, a GPU's registers cannot hold a sum for each.
@@ -42,9 +44,11 @@ def kan_conv(x: Tensor, basis: nn.Module, weight: Tensor, bias: Tensor) -> Tenso
     fits = x.ndim == 4 and x.shape[1:2] == bias.shape == (channels,) and height == width and height % 2
     path = _kernel_for(x, weight, bias) if fits else None
     if path and (traced := trace(basis, channels, x.device)):
-        formula = FORMULAS[traced[0]]
-        if formula.length <= LONGEST_FORMULA[path] and len(formula.terms) - terms in (0, 1):
-            out = _Node.apply(x, traced[1], weight, bias, formula, path)
+        (key, table), formula = traced, FORMULAS[traced[0]]
+        build = Build(path, x.device, x.dtype, product_dtype(x), torch.is_grad_enabled())
+        has_a_weight_for_each_term = len(formula.terms) - terms in (0, 1)
+        if has_a_weight_for_each_term and not kernel_obstacle(_example, key, build, (terms, height), basis):
+            out = _Node.apply(x, table, weight, bias, formula, path)
             return out if is_channels_last(x) else out.contiguous()
     return checkpoint(plain_kan_conv, x, with_present_state(basis), weight, bias, use_reentrant=False)
 
@@ -53,6 +57,20 @@ def _kernel_for(x: Tensor, weight: Tensor, bias: Tensor) -> str | None:
     if weight.shape[1] <= _MOST_TERMS_ON_GPU and suit_gpu_kernels((), x, weight, bias):
         return "triton"
     return "cpu" if suit_cpu_kernels(x.shape[1], x, weight, bias) else None
+
+
+def _example(key: str, build: Build, terms: int, size: int) -> Example:
+    """A case for the proof: two images, on which the filter fits whole and also hangs over every edge."""
+    formula, height, width = FORMULAS[key], size + 1, size + 2
+
+    def make_input(rows: Tensor) -> Tensor:
+        return rows.view(2, height, width, -1).permute(0, 3, 1, 2)
+
+    def kernel(*tensors: Tensor) -> Tensor:
+        return _Node.apply(*tensors, formula, build.path)
+
+    weight_shape = formula.features, terms, size, size
+    return Example(make_input, 2 * height * width, weight_shape, formula.features, kernel, plain_kan_conv)
 
 
 def plain_kan_conv(x: Tensor, basis: Callable[[Tensor], Tensor], weight: Tensor, bias: Tensor) -> Tensor:

@@ -15,26 +15,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .formula import ELEMENTWISE, REARRANGING, Step, formula_for
+from .formula import ELEMENTWISE, Step, formula_for
+from .spellings import OPERATORS, STEP_NAMES, NoFormula, as_step, result_dtype
 
 #: Numbers that are written into a kernel. Any other goes into the table, so that one which changes during
 #: training does not need a new kernel each time.
 _LARGEST_CONSTANT, _CONSTANT_STEP = 64, 0.5
-_OPERATORS = {
-    **{f"__{name}__": name for name in ("add", "sub", "mul", "div", "pow", "neg", "abs", "getitem")},
-    **{f"__{name}__": name for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    **{"__truediv__": "div", "__and__": "bitwise_and", "__or__": "bitwise_or", "__invert__": "bitwise_not"},
-}
-_REFLECTED = {
-    f"__r{name}__": _OPERATORS[f"__{name}__"] for name in ("add", "sub", "mul", "div", "truediv", "pow")
-}
-_STEPS = {name: name for name in (*ELEMENTWISE, *REARRANGING)} | _OPERATORS | _REFLECTED | {"clip": "clamp"}
 
 Recorded = tuple[tuple[Step, ...], list[Tensor]]
-
-
-class _NoFormula(Exception):
-    pass
 
 
 class _Recording:
@@ -43,21 +31,17 @@ class _Recording:
         self.steps: list[Step] = []
         self.tensors: list[Tensor] = []
 
-    def add(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Symbol:
+    def add(self, spelling: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> _Symbol:
         # Gradients are off in a custom autograd.Function too, whose own backward pass must be used.
-        if name not in _STEPS or self.records_gradients != torch.is_grad_enabled():
-            raise _NoFormula
-        name, arguments = _STEPS[name], arguments[::-1] if name in _REFLECTED else arguments
+        if self.records_gradients != torch.is_grad_enabled():
+            raise NoFormula
+        name, arguments = as_step(spelling, arguments, options)
+        dtype = result_dtype(name, arguments)
         if name == "div" and torch.is_tensor(arguments[1]):  # once for each input, not for each value
             name, arguments = "mul", (arguments[0], arguments[1].to(_dtype_with(arguments[1])).reciprocal())
         note = self.operand if name in ELEMENTWISE else self.argument
-        named = (
-            [(key, note(value)) for key, value in options.items() if key != "inplace" or value]
-            if options
-            else ()
-        )
-        self.steps.append((name, tuple(map(note, arguments)), tuple(named)))
-        return _Symbol(self)
+        self.steps.append((name, tuple(map(note, arguments))))
+        return _Symbol(self, dtype)
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, _Symbol) and value._recording is self:
@@ -68,7 +52,7 @@ class _Recording:
             return ("slice", *[self.argument(part) for part in (value.start, value.stop, value.step)])
         if value is None or value is Ellipsis or isinstance(value, int):
             return value
-        raise _NoFormula
+        raise NoFormula
 
     def operand(self, value: Any) -> Any:
         if type(value) is _Symbol:  # first, as the commonest
@@ -89,38 +73,41 @@ def _dtype_with(tensor: Tensor) -> torch.dtype:
 
 
 class _Symbol:
-    """Stands for a float32 tensor that depends on the input."""
+    """Stands for a tensor that depends on the input."""
 
-    dtype = torch.float32
     __iter__ = None  # or Python would index it without end
 
-    def __init__(self, recording: _Recording) -> None:
-        self._recording, self.device = recording, recording.device
+    def __init__(self, recording: _Recording, dtype: torch.dtype = torch.float32) -> None:
+        self._recording, self.device, self.dtype = recording, recording.device, dtype
         self._used = len(recording.steps), len(recording.tensors)  # so far
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> _Symbol:
         kwargs = kwargs or {}
+        spelling = "torch.where" if function is torch.where else function.__name__
         for value in (*args, *kwargs.values()):
             for part in value if isinstance(value, (list, tuple)) else (value,):
                 if isinstance(part, _Symbol):
-                    return part._recording.add(function.__name__, args, kwargs)
-        raise _NoFormula
+                    return part._recording.add(spelling, args, kwargs)
+        raise NoFormula
 
     def __getattr__(self, name: str) -> Callable[..., _Symbol]:
-        if name not in _STEPS:
+        if name not in STEP_NAMES:
             raise AttributeError(name)
         return lambda *arguments, **options: self._recording.add(name, (self, *arguments), options)
 
-    def to(self, other: Any) -> _Symbol:
-        if (other if isinstance(other, torch.dtype) else other.dtype) != torch.float32:
-            raise _NoFormula
+    def to(self, dtype: Any) -> _Symbol:
+        if (dtype if isinstance(dtype, torch.dtype) else dtype.dtype) != torch.float32:
+            raise NoFormula
         return self.float()
 
     type_as = to
 
+    def __pos__(self) -> _Symbol:
+        return self
+
     def _refuse(self, *_: Any) -> Any:
-        raise _NoFormula
+        raise NoFormula
 
     __bool__ = __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __iand__ = __ior__ = _refuse
 
@@ -129,7 +116,7 @@ def _operator(name: str) -> Callable[..., _Symbol]:
     return lambda *operands: operands[0]._recording.add(name, operands, {})
 
 
-for _name in (*_OPERATORS, *_REFLECTED):
+for _name in OPERATORS:
     setattr(_Symbol, _name, _operator(_name))
 
 

@@ -18,6 +18,8 @@ from triton.backends.compiler import GPUTarget
 
 import kanmix
 from kanmix.ops.formula import FORMULAS
+from kanmix.ops.kan import example
+from kanmix.ops.proof import Build
 from kanmix.ops.tracing import trace
 from kanmix.ops.triton import add_scaled, depthwise, group_norm, kan, kan_conv
 
@@ -95,8 +97,12 @@ def compile_case(case):
         return run_block_kernels(*PRECISIONS[precision])
     patch = int(patch)
     width, cpu = patch**2 or 130, torch.device("cpu")
-    key, _ = trace(kanmix.KANLinear(width, width, basis).basis, width, cpu)
-    kan.rehearse(cpu, key, width, patch, *PRECISIONS[precision], True)
+    key, table = trace(kanmix.KANLinear(width, width, basis).basis, width, cpu)
+    dtype, product_dtype = PRECISIONS[precision]
+    layer = example(key, Build("triton", cpu, dtype, product_dtype, True), width, patch)
+    x = layer.make_input(torch.zeros(layer.rows, width, dtype=dtype))
+    out = layer.kernel(x, table, torch.zeros(layer.weight_shape, requires_grad=True), torch.zeros(width))
+    out.backward(torch.zeros_like(out))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import kanmix
 from kanmix.cost import kept_bytes, peak_bytes
-from kanmix.ops import kan as kan_op
 from kanmix.ops.cpu import kan as cpu_kan
 from kanmix.ops.cpu import llvm_writer
 from kanmix.ops.tracing import trace
@@ -111,24 +110,6 @@ def test_every_launch_setting_gives_the_same(outputs, monkeypatch):
     # The interpreter's products are NumPy's, whose order of sums depends on the shape.
     exactly = dict(rtol=0, atol=0) if HAS_GPU or outputs == 2 else {}
     torch.testing.assert_close(results[1:], [results[0]] * 2, **exactly)
-
-
-@NEEDS_TRITON
-def test_a_kernel_that_fails_to_compile_is_passed_over(monkeypatch):
-    from kanmix.ops.triton import kan as triton_kan
-
-    def rehearse(*layer):
-        raise RuntimeError("out of resource: shared memory")
-
-    monkeypatch.setattr(triton_kan, "rehearse", rehearse)
-    monkeypatch.setattr(kan_op, "_kernel_for", lambda x: "triton")
-    layer, x = kanmix.KANLinear(3, 2).to(device_for("triton")), torch.randn(4, 3, device=device_for("triton"))
-    with pytest.warns(UserWarning, match="shared memory") as said:
-        outputs = [layer(x), layer(x)]
-    assert (len(said), layer.path_for(x)) == (1, "tiled")
-    torch.testing.assert_close(outputs[1].cpu(), on_path(layer, "plain")(x.cpu()))
-    with pytest.raises(kanmix.KanmixError, match=r"'triton' path cannot run.*shared memory"):
-        on_path(layer, "triton")(x)
 
 
 @pytest.mark.slow

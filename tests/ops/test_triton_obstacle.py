@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kanmix.ops.triton import failure_of, triton_obstacle
+from kanmix.ops.triton import triton_obstacle
 
 pytest.importorskip("triton")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -10,19 +10,6 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 def test_triton_runs_on_a_gpu_or_in_its_interpreter():
     assert triton_obstacle(DEVICE) is None
     assert triton_obstacle(torch.device("meta")) == "the input is on meta"
-
-
-def test_a_failure_is_tried_once_and_said_once():
-    tried = []
-
-    def trial():
-        tried.append(torch.is_grad_enabled())
-        raise RuntimeError("at line 3:\nFailed to find C compiler.")
-
-    with pytest.warns(UserWarning, match="Failed to find C compiler") as said, torch.no_grad():
-        reasons = {failure_of(trial) for _ in range(3)}
-    assert reasons == {"Triton failed with RuntimeError: Failed to find C compiler."}
-    assert (tried, len(said)) == ([True], 1)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a device on which Triton cannot start")

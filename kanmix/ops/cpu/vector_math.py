@@ -40,6 +40,7 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
     "mul": operator.mul,
     "reciprocal": lambda x: x.like(1) / x,
     "below": lambda a, b, then, otherwise: otherwise.replace_where(a < b, then),
+    "up_to": lambda a, b, then, otherwise: otherwise.replace_where(a <= b, then),
     "round": lambda x: x.intrinsic("rint"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "log2": _log2,

@@ -7,7 +7,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..formula import FORMULAS, Formula
+from ..formula import Formula
 from ..patches import as_map
 from . import interpreting
 from . import kan_kernels as kernels
@@ -155,29 +155,3 @@ def _large_backward(run: _Launcher, table: Tensor, weight: Tensor) -> tuple[Tens
         kernels.large_parameter_gradient, settings, lambda _: (*grid, shares), table, padded, *sums, **blocks
     )
     return sums
-
-
-def rehearse(
-    device: torch.device,
-    key: str,
-    outputs: int,
-    patch_size: int,
-    dtype: torch.dtype,
-    dot_dtype: torch.dtype,
-    trains: bool,
-) -> None:
-    """Run a layer's kernels on zeros, so that one which does not compile fails while another path can be taken."""
-    if interpreting():
-        return
-    formula = FORMULAS[key]
-    table = torch.zeros(formula.features, formula.columns, dtype=torch.float32, device=device)
-    weight, bias = table.new_zeros(formula.features, len(formula.terms), outputs), table.new_zeros(outputs)
-    if patch_size:
-        x = weight.new_zeros(1, 2 * patch_size, 2 * patch_size, 64, dtype=dtype).permute(0, 3, 1, 2)
-        out = torch.zeros_like(x, dtype=torch.promote_types(dtype, dot_dtype))
-    else:
-        x = weight.new_zeros(256, formula.features, dtype=dtype)
-        out = weight.new_zeros(256, outputs, dtype=dot_dtype)
-    forward(formula, x, table, weight, bias, out, patch_size, dot_dtype)
-    if trains:
-        backward(formula, x, table, weight, out, torch.empty_like(x), patch_size, dot_dtype)

@@ -15,6 +15,7 @@ _NUMBER = "tl.full((), float('{}'), tl.float32)"
 _TEMPLATES = {
     "reciprocal": "1.0 / {}",
     "below": "tl.where({} < {}, {}, {})",
+    "up_to": "tl.where({} <= {}, {}, {})",
     "round": "tl.floor({} + 0.5)",
     "sqrt": "tl.sqrt({})",
     "log2": "tl.log2({})",
