@@ -37,6 +37,7 @@ nav:
       - plugins.md
       - vik.md
       - swap.md
+      - inherit.md
       - distillation.md
       - transformers.md
       - compare.md

@@ -23,6 +23,7 @@ from .kan import (
     set_kan_path,
     update_grid,
 )
+from .mixers.attention.inner import InnerAttention
 from .plugins import load_installed_plugins
 from .registry import BASES, MIXERS, build_mixer, list_mixers
 from .swap import (
@@ -40,6 +41,7 @@ __all__ = [
     "BASES",
     "KAN",
     "MIXERS",
+    "InnerAttention",
     "KANLinear",
     "KanmixError",
     "Site",

@@ -25,6 +25,7 @@ class Swap:
     output_scale: float | None = None
     graft: bool = False
     context: bool = False
+    inherit: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

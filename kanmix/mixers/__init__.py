@@ -8,6 +8,7 @@ from . import combinators  # noqa: F401
 from .attention.channel import ChannelAttention
 from .attention.full import Attention
 from .attention.linear import LinearAttention
+from .attention.near_far import NearFarAttention
 from .attention.reduced import ReducedAttention
 from .attention.window import WindowAttention
 from .convolution.depthwise import DepthwiseConv
@@ -52,6 +53,7 @@ __all__ = [
     "LowRankGlobal",
     "MultiPatchRBFKAN",
     "MultiPatchRBFKANPlus",
+    "NearFarAttention",
     "PatchKAN",
     "PatchMLP",
     "Pooling",

@@ -45,3 +45,8 @@ def resampled(maps: Tensor, height: int, width: int) -> Tensor:
 def padded_to(x: Tensor, height: int, width: int) -> Tensor:
     """With zeros at the bottom and right."""
     return x if is_size(x, height, width) else F.pad(x, [0, width - x.shape[3], 0, height - x.shape[2]])
+
+
+def each_pair(rows: Tensor, columns: Tensor) -> Tensor:
+    """(windows, positions in a window): the sum of each one's row's and column's values."""
+    return (rows[:, None, :, None] + columns[None, :, None, :]).flatten(2).flatten(0, 1)

@@ -31,6 +31,7 @@ def SwapMixers(
     graft: bool = False,
     context: bool = False,
     freeze_with_host: bool = False,
+    inherit: bool = False,
 ) -> nn.Module:
     """Build `backbone`, swap its mixers or `graft` new ones on, and return it, so its class and keys stay.
 
@@ -47,8 +48,8 @@ def SwapMixers(
     """
     check_init_cfg(init_cfg, "SwapMixers", " It is for swapped weights; the host's own go inside `backbone`.")
     host = _registry_for(backbone).build(backbone)
-    report = apply_swap(host, Swap(mixer, input_size, where, keep_projections, output_scale, graft, context))
-    host.swap_report = report
+    swap = Swap(mixer, input_size, where, keep_projections, output_scale, graft, context, inherit)
+    report = host.swap_report = apply_swap(host, swap)
     print_log(f"{'Grafted' if graft else 'Swapped'} mixers in {type(host).__name__}:\n{report}", "current")
     if getattr(getattr(host, "timm_model", None), "output_fmt", None) == "NHWC":
         host.register_forward_hook(_channels_first)

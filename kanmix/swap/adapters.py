@@ -1,5 +1,6 @@
 """Modules that are called as a host's token mixer is, and run one of ours inside."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from ..ops.dispatch import is_exporting
 from ..registry import takes_channels_last
 from .calls import argument_names, as_graph_leaf, grid_in, mask_in, read_call
 from .context import Context
-from .grid import GridTracker
+from .grid import Grid, GridTracker
 from .projections import Projections
 from .recomputing import node_in_backward
 from .windows import WINDOWS
@@ -19,8 +20,8 @@ from .windows import WINDOWS
 if TYPE_CHECKING:
     from .sites import Site
 
-#: The name of a graft in the module that it stands beside.
-GRAFT = "graft"
+#: The names of a graft and of an inner attention, in the site that they are added to.
+GRAFT, INNER = "graft", "inner_attention"
 #: For tokens: the arguments that hold their grid, or what follows the patch embedding.
 GridSource = str | Sequence[str] | GridTracker | None
 
@@ -40,21 +41,28 @@ class Adapter(nn.Module):
         site: "Site",
         grid_source: GridSource,
         mixer: nn.Module,
-        scale: Tensor | None,
-        projections: Projections | None,
-        context: Context | None,
+        scale: Tensor | None = None,
+        projections: Projections | None = None,
+        context: Context | None = None,
     ) -> None:
         super().__init__()
         self.axes, self.prefix, self.grid_source = site.axes, site.prefix, grid_source
         self.arguments, self.returns_tuple = argument_names(site.module), site.rule.returns_tuple
         self.has_projections = projections is not None
         self.map_shape = (site.width if projections is None else projections.value.out_features, *site.grid)
-        #: Whether the mixer has yet to learn, so that the host may not freeze it.
+        #: Whether the mixer has yet to learn, so that the host may not freeze it. One that inherits has not.
         self.is_new = True
         value, norm, proj = projections or (nn.Identity(), nn.Identity(), nn.Identity())
         self.value, self.mixer, self.norm, self.proj = value, mixer, norm, proj
         self.scale = None if scale is None else nn.Parameter(scale)
         self.context = context
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Adapter":
+        """A copy made without the patch embedding, as peft makes, must go on following that embedding."""
+        memo.setdefault(id(self.grid_source), self.grid_source)
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def new_parameters(self) -> list[nn.Parameter]:
         context = self.context.parameters() if self.context else ()
@@ -77,14 +85,18 @@ class Adapter(nn.Module):
         y = y.movedim(-1, channels) if windows is None else windows.cut(y)
         return y if channels == 1 else y.contiguous()  # hosts go on to `view` their tokens
 
-    def _mix_tokens(self, x: Tensor, arguments: Mapping[str, Any]) -> Tensor:
+    def grid_of(self, tokens: int, arguments: Mapping[str, Any]) -> Grid:
         source: Any = self.grid_source
         height, width = source.current() if isinstance(source, GridTracker) else grid_in(arguments, source)
-        if not torch.jit.is_tracing() and x.shape[1] != self.prefix + height * width:
+        if not torch.jit.is_tracing() and tokens != self.prefix + height * width:
             raise KanmixError(
-                f"A block with a new mixer got {x.shape[1]} tokens, not {self.prefix} prefix tokens and a "
+                f"A block with a new mixer got {tokens} tokens, not {self.prefix} prefix tokens and a "
                 f"{height}×{width} grid. A mixer needs every patch: none may be dropped or masked out."
             )
+        return height, width
+
+    def _mix_tokens(self, x: Tensor, arguments: Mapping[str, Any]) -> Tensor:
+        height, width = self.grid_of(x.shape[1], arguments)
         if not self.prefix:
             return self._mix_map(x.unflatten(1, (height, width))).flatten(1, 2)
         patches = x[:, self.prefix :]
@@ -132,7 +144,7 @@ class Replacement(Adapter):
 
 
 def adapter_of(site: nn.Module) -> Adapter | None:
-    """What a swap or a graft has put at this site."""
+    """What a swap or a graft has put at this site. An inner attention leaves the site open to either."""
     found = getattr(site, GRAFT, site)
     return found if isinstance(found, Adapter) else None
 

@@ -12,13 +12,16 @@ from torch import Tensor, nn
 
 from ..checkpoints.swapped import Swap
 from ..errors import KanmixError
+from ..mixers.attention.inner import InnerAttention
 from ..modes import evaluating
 from ..registry import PartConfig, build_mixer
-from .adapters import GRAFT, Adapter, Replacement, add_graft, layers_but_the_graft, mix_whole_map
+from .adapters import GRAFT, INNER, Adapter, Replacement, add_graft, layers_but_the_graft, mix_whole_map
 from .context import Context
-from .grid import GridTracker
+from .grid import GridTracker, keep_tracking
 from .host_init import HostInit, Outline
 from .host_train import HostTrain
+from .inheriting import heir_of, inherited
+from .inside import Inside, attend_inside, use_fused_attention
 from .overriding import overriding
 from .probe import choose_sites, run_quietly, sample_images, tell_of_windows
 from .report import SwappedSite, SwapReport
@@ -34,6 +37,7 @@ def swap_mixers(
     keep_projections: bool = False,
     output_scale: float | None = None,
     context: bool = False,
+    inherit: bool = False,
 ) -> SwapReport:
     """Replace the token mixers of a backbone, in place. On any error the host is left as it was.
 
@@ -46,6 +50,8 @@ def swap_mixers(
         keep_projections: keep each attention's value and output projections around its mixer.
         output_scale: add a learned scale for each channel of the mixer's output, starting at this value.
         context: add learned means of all tokens to the mixer's output, for a class token and a long reach.
+        inherit: start each mixer from the module that it replaces, so that the host keeps what it knows.
+            'NearFarAttention' can from attention, and 'KANConv' from a depthwise convolution or a pooling.
 
     Examples:
         >>> host = timm.create_model("test_vit")
@@ -53,7 +59,8 @@ def swap_mixers(
         >>> [site.name for site in report.sites]
         ['blocks.0.attn', 'blocks.1.attn']
     """
-    return apply_swap(host, Swap(cfg, input_size, where, keep_projections, output_scale, context=context))
+    swap = Swap(cfg, input_size, where, keep_projections, output_scale, context=context, inherit=inherit)
+    return apply_swap(host, swap)
 
 
 def graft_mixers(
@@ -88,18 +95,24 @@ def apply_swap(host: nn.Module, swap: Swap) -> SwapReport:
     outlines: dict[Adapter, Outline] = {}
     for site, adapter in pairs:
         if isinstance(adapter, Replacement):
-            outlines[adapter] = Outline(site.module, adapter, site.rule.projections)
+            heir = heir_of(site, swap.mixer) if swap.inherit else None
+            outlines[adapter] = Outline(site.module, adapter, site.rule.projections, heir)
             adapter.register_load_state_dict_pre_hook(outlines[adapter].translate)
     before, sizes = _count(host), [_count(site.module) for site in sites]
     with contextlib.ExitStack() as undo:
         for embedding, tracker in trackers.items():
             undo.enter_context(embedding.register_forward_hook(tracker))
+            owner = next(module for module in host.modules() if embedding in module.children())
+            _override(undo, owner, "__setattr__", keep_tracking)
         for site, adapter in pairs:
             _attach(undo, site, adapter)
         removed = _remove_orphans(undo, host, sites)
         _check_runs(host, images, pairs)
         note_swap(host, swap, [site.name for site in sites])
         undo.pop_all()
+    for _, adapter in pairs:
+        if isinstance(adapter, Inside):
+            adapter.is_checked = True
     HostInit.install(host, outlines)
     for holder in {holder for site in sites for holder in ancestors(host, site.name)}:
         HostTrain.install(holder)
@@ -121,20 +134,31 @@ def _check_arguments(host: nn.Module, swap: Swap) -> None:
             "A graft takes neither keep_projections nor output_scale nor context: the old mixer stays whole, and the "
             "new one's scale starts at zero."
         )
+    if swap.inherit and (swap.graft or swap.keep_projections or swap.context or scale is not None):
+        raise KanmixError(
+            "With inherit, the new mixer starts as the old one, so it takes no graft, keep_projections, "
+            "output_scale or context."
+        )
 
 
 def _build_adapter(
     host: nn.Module, site: Site, swap: Swap, trackers: dict[nn.Module, GridTracker], images: Tensor
 ) -> Adapter:
+    if hasattr(site.module, INNER) and not swap.graft:
+        raise KanmixError(f"{site.name} is swapped already, and can only take a graft beside it.")
     projections = site.rule.projections(site.module) if swap.keep_projections else None
     width = site.width if projections is None else projections.value.out_features
     like = next(site.block.parameters(), images)
-    mixer = build_mixer(swap.mixer, width, site.grid, site.index).to(like.device, like.dtype)
+    cfg = swap.mixer
+    mixer = inherited(site, cfg) if swap.inherit else build_mixer(cfg, width, site.grid, site.index)
+    mixer = mixer.to(like.device, like.dtype)
     start = float(_is_silent(mixer, like, width, site)) if swap.graft else swap.output_scale
     scale = None if start is None else like.new_full((width,), start)
     source = site.rule.grid_argument if site.embedding is None else trackers[site.embedding]
     context = Context(width, site.prefix).to(like.device, like.dtype) if swap.context else None
-    adapter = (Adapter if swap.graft else Replacement)(site, source, mixer, scale, projections, context)
+    kind = Adapter if swap.graft else Inside if isinstance(mixer, InnerAttention) else Replacement
+    adapter = kind(site, source, mixer, scale, projections, context)
+    adapter.is_new = not swap.inherit
     for module in set(adapter.modules()) - set(site.module.modules()):
         module.training = host.training
     return adapter
@@ -152,17 +176,26 @@ def _is_silent(mixer: nn.Module, like: Tensor, width: int, site: Site) -> bool:
 
 def _attach(undo: contextlib.ExitStack, site: Site, adapter: Adapter) -> None:
     rule = site.rule
+    if isinstance(adapter, Inside):
+        _add(undo, site.module, INNER, adapter)
+        use_fused_attention(undo, site.module)
+        return _override(undo, site.module, "forward", attend_inside)
     undo.enter_context(tell_of_windows(site))
     if rule.method is not None:
         _override(undo, site.block, rule.method, mix_whole_map, rule.attribute)
     if isinstance(adapter, Replacement):
-        return _replace(undo, site.block, rule.attribute, adapter)
-    site.module.add_module(GRAFT, adapter)  # inside the site, so that whatever copies that takes it along
-    undo.callback(delattr, site.module, GRAFT)
+        path, _, name = rule.attribute.rpartition(".")
+        return _replace(undo, site.block.get_submodule(path), name, adapter)
+    _add(undo, site.module, GRAFT, adapter)
     if rule.method is None:
         undo.enter_context(site.module.register_forward_hook(add_graft, prepend=True, with_kwargs=True))
     if isinstance(site.module, nn.Sequential):
         _override(undo, site.module, "__iter__", layers_but_the_graft)
+
+
+def _add(undo: contextlib.ExitStack, site: nn.Module, name: str, adapter: Adapter) -> None:
+    site.add_module(name, adapter)  # inside the site, so that whatever copies that takes it along
+    undo.callback(delattr, site, name)
 
 
 def _replace(undo: contextlib.ExitStack, owner: nn.Module, name: str, value: object) -> None:
@@ -173,7 +206,8 @@ def _replace(undo: contextlib.ExitStack, owner: nn.Module, name: str, value: obj
 def _override(
     undo: contextlib.ExitStack, owner: Any, method: str, by: Callable[..., Any], *bound: str
 ) -> None:
-    _replace(undo, owner, "__class__", overriding(owner.__class__, method, by, *bound))
+    if getattr(owner, "overridden_by", None) is not by:
+        _replace(undo, owner, "__class__", overriding(owner.__class__, method, by, *bound))
 
 
 def _remove_orphans(undo: contextlib.ExitStack, host: nn.Module, sites: Sequence[Site]) -> list[str]:

@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,3 +57,13 @@ class GridTracker:
         if self._rerun is not None and self._rerun[0] == node:
             return self._rerun[1]
         return next((grid for count, grid in reversed(self._changes) if count <= node), self._latest)
+
+
+def keep_tracking(owner: nn.Module, set_attribute: Callable[..., None], name: str, value: Any) -> None:
+    """Overrides `__setattr__` of what holds the embedding. For another patch size, timm makes a new one."""
+    old = owner._modules.get(name)
+    if isinstance(old, nn.Conv2d) and isinstance(value, nn.Conv2d):
+        for hook in old._forward_hooks.values():
+            if isinstance(hook, GridTracker) and hook not in value._forward_hooks.values():
+                value.register_forward_hook(hook)
+    set_attribute(owner, name, value)

@@ -8,16 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .adapters import GRAFT, Adapter, Replacement
+from .adapters import Adapter, Replacement
 from .projections import Projections
 
 
 class Outline:
-    """A replaced site without its values, so it takes no memory."""
+    """A replaced site without its values, so it takes no memory.
+
+    Weights that reach it later are passed on: to the kept projections, or to the mixer that `heir` builds.
+    """
 
     def __init__(
-        self, site: nn.Module, adapter: Replacement, projections: Callable[[nn.Module], Projections | None]
+        self,
+        site: nn.Module,
+        adapter: Replacement,
+        projections: Callable[[nn.Module], Projections | None],
+        heir: Callable[[nn.Module], nn.Module] | None,
     ) -> None:
+        self.heir = heir
         self.kept = [getattr(adapter, name) for name in adapter.kept]
         self.site = _copy_with(site, self.kept, lambda tensor: torch.empty_like(tensor, device="meta"))
         self.projections = projections if adapter.has_projections else None
@@ -32,23 +40,35 @@ class Outline:
 
     @torch.no_grad()
     def hand_over(self, site: nn.Module, adapter: Adapter) -> None:
-        """Give the adapter the projections that the host has just set in `site`."""
-        for key, value in self._filled_projections(site).items():
-            adapter.get_parameter(key).copy_(value)
+        """Give the adapter what it takes from the weights that the host has just set in `site`."""
+        own = adapter.state_dict()
+        for key, value in self._passed_on(site).items():
+            own[key].copy_(value)
 
     @torch.no_grad()
     def translate(self, adapter: Adapter, state: dict[str, Any], prefix: str, *_: Any) -> None:
-        """A hook before loading, which finds the kept projections in a state dict of the unswapped host."""
-        if self.projections is None or f"{prefix}value.weight" in state:
+        """A hook before loading, which finds the adapter's weights in a state dict of the unswapped host."""
+        if self.projections is None and self.heir is None:
+            return
+        if any(key.startswith((f"{prefix}value.", f"{prefix}mixer.")) for key in state):
             return
         site = self.blank()
-        for name, blank in site.named_parameters():
+        for name, blank in site.state_dict().items():
             saved = state.get(prefix + name)
             if saved is not None and saved.shape == blank.shape and blank.isnan().all():
                 blank.copy_(saved)
-        state.update({prefix + key: value for key, value in self._filled_projections(site).items()})
+        passed = self._passed_on(site)
+        if passed and self.heir is not None:  # nothing of the old site is lost, so strict loading may pass
+            for name in site.state_dict().keys() - adapter.state_dict().keys():
+                state.pop(prefix + name, None)
+        state.update({prefix + key: value for key, value in passed.items()})
 
-    def _filled_projections(self, site: nn.Module) -> dict[str, Tensor]:
+    def _passed_on(self, site: nn.Module) -> dict[str, Tensor]:
+        if self.heir is not None:
+            weights = site.state_dict().values()
+            if not weights or any(weight.isnan().any() for weight in weights):
+                return {}
+            return self.heir(site).state_dict(prefix="mixer.")
         found = None if self.projections is None else self.projections(site)
         parameters = nn.ModuleDict(found._asdict() if found else {}).named_parameters()
         return {key: value.detach() for key, value in parameters if not value.isnan().any()}
@@ -90,10 +110,11 @@ class HostInit:
                     host.set_submodule(name, site)
                     stack.callback(host.set_submodule, name, adapter)
                     stack.callback(self.outlines[adapter].hand_over, site, adapter)
-                elif type(adapter) is Adapter:
-                    beside = host.get_submodule(name.removesuffix(f".{GRAFT}"))
-                    delattr(beside, GRAFT)
-                    stack.callback(setattr, beside, GRAFT, adapter)
+                elif isinstance(adapter, Adapter) and not isinstance(adapter, Replacement):
+                    site_name, _, attribute = name.rpartition(".")
+                    site = host.get_submodule(site_name)
+                    delattr(site, attribute)
+                    stack.callback(setattr, site, attribute, adapter)
             type(host).init_weights(host, *args, **kwargs)
         if self.then is not None and first_time:
             self.then(host)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ..checkpoints.file import read_checkpoint, select_weights
@@ -20,7 +19,8 @@ from ..extras import require
 from .adapters import Adapter
 from .core import apply_swap
 from .sites import find_sites
-from .transformers_record import GUARD_NOTE, save_own_keys, towers
+from .transformers_keys import older_keys
+from .transformers_record import GUARD_NOTE, prepare_for_saving, towers
 
 _CONFIG_FILE, _INDEX_FILE = "config.json", f"{MODEL_FILE}.index.json"
 
@@ -94,20 +94,25 @@ def _load_transformers(folder: Path) -> nn.Module:
     finally:
         transformers.logging.set_verbosity(verbosity)
     as_loaded = copy.copy(model)
+    configs = (part.config for part in model.modules() if isinstance(part, transformers.PreTrainedModel))
+    records = {id(config): vars(config).pop(RECORD_KEY) for config in configs if RECORD_KEY in vars(config)}
     for tower in towers(model, [site.name for site in find_sites(model)]):
-        if content := vars(tower.config).pop(RECORD_KEY, None):
+        if content := records.pop(id(tower.config), None):
             for swap in read_record(content, folder).swaps:
                 apply_swap(tower, swap)
-    if missing := missing & model.state_dict().keys():
-        raise KanmixError(f"{folder} lacks the weights {listing(missing)}.")
-    if not (adapters := {name: m for name, m in model.named_modules() if isinstance(m, Adapter)}):
+    adapters = {name: module for name, module in model.named_modules() if isinstance(module, Adapter)}
+    if records or not adapters:
         raise KanmixError(
             f"No swap rule matches the model in {folder}. Register the one that it was made with."
         )
+    if missing := missing & model.state_dict().keys():
+        raise KanmixError(f"{folder} lacks the weights {listing(missing)}.")
     for name, adapter in adapters.items():
-        keys = _saved_keys(as_loaded, name, adapter)
-        _fill(adapter, {own: saved[key] for key, own in keys.items() if key in saved}, folder)
-    save_own_keys(model)
+        keys = older_keys(as_loaded, adapter.state_dict(prefix=f"{name}."))
+        found = {own: saved.get(own, saved.get(older)) for older, (own,) in keys.items()}
+        state = {own.removeprefix(f"{name}."): value for own, value in found.items() if value is not None}
+        _fill(adapter, state, folder)
+    prepare_for_saving(model)
     return model
 
 
@@ -127,13 +132,3 @@ def _read_plain_model(transformers: Any, folder: Path) -> tuple[Any, set[str], d
         files = set(json.loads((folder / _INDEX_FILE).read_bytes())["weight_map"].values())
     saved = {key: value for file in files for key, value in read_checkpoint(folder / file).items()}
     return model, set(info["missing_keys"]), saved
-
-
-def _saved_keys(as_loaded: Any, name: str, adapter: Adapter) -> dict[str, str]:
-    """The adapter's own key for each that it may have in the files."""
-    from transformers.core_model_loading import revert_weight_conversion
-
-    own = list(adapter.state_dict())
-    own += [key.replace("spline_weight", "layout") for key in own if key.endswith("spline_weight")]
-    numbered = {f"{name}.{key}": torch.tensor(number) for number, key in enumerate(own)}
-    return {key: own[number] for key, number in revert_weight_conversion(as_loaded, numbered).items()}

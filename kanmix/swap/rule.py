@@ -17,7 +17,7 @@ class SwapRule:
 
     Args:
         block: the block's class, or its dotted path, which needs no import. Subclasses match too.
-        attribute: the name of the site in the block.
+        attribute: the name of the site in the block, or its dotted path there.
         layout: the axes of the site's input and output: 'BNC', 'BCN', 'BCHW' or 'BHWC'. A block that
             may pass either tokens or a map lists the axes of each.
         site: the class, or dotted path, that the site must have. None takes any.
@@ -34,6 +34,7 @@ class SwapRule:
         refusal: why blocks of this kind cannot be swapped.
         windows: for a block that cuts windows in `forward` itself, and passes keyword arguments on to its
             site. Given the block and its arguments, it returns ((H, W), the window's side, the shift).
+        when: given the site, says whether the rule holds for it. Where it does not, there is no site.
 
     Examples:
         >>> kanmix.SwapRule("my_package.MyBlock", "attn", layout="BNC", grid_argument="hw").attribute
@@ -53,6 +54,7 @@ class SwapRule:
     projections: Callable[[nn.Module], Projections | None] = find_projections
     refusal: str | None = None
     windows: Callable[..., tuple[Sequence[int], int, int]] | None = None
+    when: Callable[[nn.Module], bool] | None = None
 
     def __post_init__(self) -> None:
         for axes in self.forms:
@@ -69,10 +71,20 @@ class SwapRule:
         return [self.layout] if isinstance(self.layout, str) else self.layout
 
     def matches(self, block: nn.Module) -> bool:
-        site = getattr(block, self.attribute, None)
-        if not isinstance(site, nn.Module) or not is_a(block, self.block):
+        if not is_a(block, self.block):
             return False
-        return self.site is None or is_a(site, self.site)
+        try:
+            site = block.get_submodule(self.attribute)
+        except AttributeError:
+            return False
+        return (self.site is None or is_a(site, self.site)) and (self.when is None or self.when(site))
+
+
+def keeps_shape(conv: nn.Module) -> bool:
+    """A `when` that leaves out a convolution which shrinks the map or changes its width."""
+    return not isinstance(conv, nn.Conv2d) or (
+        conv.stride == (1, 1) and conv.in_channels == conv.out_channels
+    )
 
 
 def is_a(module: object, kind: type | str) -> bool:

@@ -53,7 +53,7 @@ def find_sites(host: nn.Module) -> list[Site]:
     blocks = [(name, block) for name, block in host.named_modules() if block in sees_images]
     found = [(name, block, rule) for name, block in blocks for rule in rules_for(block)]
     return [
-        Site(f"{name}.{rule.attribute}".lstrip("."), index, getattr(block, rule.attribute), block, rule)
+        Site(f"{name}.{rule.attribute}".lstrip("."), index, block.get_submodule(rule.attribute), block, rule)
         for index, (name, block, rule) in enumerate(found)
     ]
 

@@ -9,11 +9,12 @@ from typing import Any
 from torch import nn
 
 from ..checkpoints.swapped import RECORD_KEY, Record, Swap, read_record
-from .adapters import adapter_of
+from .adapters import INNER, Adapter, adapter_of
 from .calls import argument_names
 from .hosts.transformers import is_transformers_model
 from .rule import is_a
 from .sites import ancestors
+from .transformers_keys import read_older_keys, save_own_keys
 
 GUARD_NOTE = " (this model has kanmix's mixers: load it with kanmix.load_swapped)"
 
@@ -46,11 +47,19 @@ def note_swap(host: nn.Module, swap: Swap, names: Sequence[str]) -> None:
     if host not in found and not is_a(host, "transformers.backbone_utils.BackboneMixin"):
         _own_configs(host)
     for tower, where in found.items():
-        swaps = [*_earlier_swaps(tower, where), dataclasses.replace(swap, where=where)]
+        swaps = [*_earlier_swaps(tower, where, swap.graft), dataclasses.replace(swap, where=where)]
         text = Record(swaps).to_json(default=lambda part: getattr(part, "__name__", repr(part)))
         setattr(tower.config, RECORD_KEY, json.loads(text))
-        _guard(tower.config)
+        if len(swaps) == 1:
+            tower.register_load_state_dict_pre_hook(read_older_keys)
+    prepare_for_saving(host)
+
+
+def prepare_for_saving(host: nn.Module) -> None:
     save_own_keys(host)
+    for model in filter(is_transformers_model, host.modules()):
+        if any(isinstance(module, Adapter) for module in model.modules()):
+            _guard(model.config)
 
 
 def _guard(config: Any) -> None:
@@ -70,15 +79,12 @@ def _own_configs(host: nn.Module) -> None:
             module.config = copy.deepcopy(module.config, copies)
 
 
-def _earlier_swaps(tower: Any, where: Sequence[str]) -> list[Swap]:
+def _earlier_swaps(tower: Any, where: Sequence[str], is_graft: bool) -> list[Swap]:
     """Those of this very model: its config may come from another that was swapped."""
     content = getattr(tower.config, RECORD_KEY, None)
     done = {name for name, module in tower.named_modules() if adapter_of(module)} - set(where)
+    # A graft may have just joined an inner attention, which is then the earlier one.
+    inner = {name for name, module in tower.named_modules() if hasattr(module, INNER)}
+    done |= inner if is_graft else inner - set(where)
     swaps = [] if content is None else read_record(content, "The config").swaps
     return [swap for swap in swaps if done.issuperset(swap.where)]
-
-
-def save_own_keys(host: nn.Module) -> None:
-    """Unless told so, transformers saves under an older release's keys, which its Trainer does not resume from."""
-    for model in filter(is_transformers_model, host.modules()):
-        vars(model)["_weight_conversions"] = []

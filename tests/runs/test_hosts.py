@@ -288,7 +288,6 @@ def test_a_deeper_models_weights_are_refused():
         ("--host {vit} --size 0", "must be a whole number"),
         ("--host {convnext} --size 8", "does not run at 8×8"),
         ("--host {vit} --mixer Pooling --where layers.0", "matches no site"),
-        ("--host {resnet} --mixer Pooling", "No swap rule matches"),
         ("--init {run} --mixer Pooling", "has its new mixers already"),
         ("--host {vit} --cfg-options optim_wrapper.paramwise_cfg.host_lr=1", "Did you mean 'host_lr_mult'"),
         ("--cfg-options custom_hooks=[dict(type=DistillHook)]", "has no teacher"),

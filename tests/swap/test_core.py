@@ -179,7 +179,7 @@ def gmlp():
 
 
 FAILURES = {
-    "no rule": (lambda: timm.create_model("test_resnet"), {}, "No swap rule matches.*BasicBlock"),
+    "no rule": (lambda: timm.create_model("test_efficientnet"), {}, "No swap rule matches.*InvertedResidual"),
     "pattern": (vit, dict(where="layers.*"), r"'layers\.\*' matches no site.*blocks\.0\.attn"),
     "one pattern of two": (vit, dict(where=["blocks.0", "blocks.7"]), r"'blocks\.7' matches no site"),
     "function": (vit, dict(where=lambda site: False), "matches no site"),

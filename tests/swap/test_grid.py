@@ -5,10 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from swap_hosts import HOSTS, MIXER, WIDE, images
+from swap_hosts import HOSTS, MIXER, VIT, WIDE, images
 from torch.utils.checkpoint import checkpoint
 
 import kanmix
@@ -73,3 +74,24 @@ def test_compile_and_export_follow_the_grid():
         torch.testing.assert_close(compiled(images(size)), host(images(size)))
     exported = torch.export.export(host, (images(),)).module()
     torch.testing.assert_close(exported(images()), host(images()))
+
+
+def test_the_grid_follows_a_new_patch_size():
+    def model(patch_size):
+        host = timm.create_model("vit_tiny_patch16_224", **VIT | dict(patch_size=patch_size)).eval()
+        kanmix.swap_mixers(host, "DepthwiseConv", WIDE)
+        return host
+
+    resized, built = copy.deepcopy(model(16)), model(8)
+    resized.set_input_size(img_size=WIDE, patch_size=8)
+    built.load_state_dict(resized.state_dict())
+    assert torch.equal(resized(images()), built(images()))
+
+
+def test_a_graft_that_was_copied_by_itself_still_follows_the_grid():
+    host = HOSTS["timm-vit"].build().eval()
+    kanmix.graft_mixers(host, "DepthwiseConv", WIDE)
+    torch.nn.init.ones_(host.blocks[0].attn.graft.scale)
+    expected = copy.deepcopy(host)(images(WIDE[::-1]))
+    host.blocks[0].attn.graft = copy.deepcopy(host.blocks[0].attn.graft)
+    assert torch.equal(host(images(WIDE[::-1])), expected)

@@ -5,10 +5,12 @@ import functools
 import io
 
 import pytest
+import timm
 import torch
 from swap_hosts import HOSTS, MIXER, flat, images, loss_of, on_hosts
 from timm.models import create_feature_extractor
 from torch.utils.checkpoint import checkpoint
+from torchvision.models.resnet import Bottleneck, ResNet, resnet18
 
 import kanmix
 from kanmix.swap.adapters import Adapter
@@ -245,3 +247,22 @@ def test_timms_fx_feature_extractor_gives_what_the_block_does(name, graft):
         features = extractor(images(size))[block]
         host(images(size))
         torch.testing.assert_close(features, seen[-1])
+
+
+@pytest.mark.parametrize(
+    ("make", "sites"),
+    [
+        (lambda: timm.create_model("test_resnet"), ["layer1.0", "layer2.0", "layer4.0"]),
+        (lambda: ResNet(Bottleneck, [1, 2, 1, 1], width_per_group=4), ["layer1.0", "layer2.1"]),
+        (resnet18, [f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)]),
+    ],
+    ids=["timm", "torchvision-bottleneck", "torchvision-basic"],
+)
+def test_a_resnets_sites_are_the_second_convolutions_that_keep_the_shape(make, sites):
+    host = make().eval()
+    before = host(images())
+    report = kanmix.graft_mixers(host, "DepthwiseConv", (32, 64), sites[0])
+    assert torch.equal(host(images()), before)
+    report.sites.extend(kanmix.swap_mixers(host, "DepthwiseConv", (32, 64)).sites)
+    assert [site.name for site in report.sites] == [f"{block}.conv2" for block in sites]
+    assert without_gradient(host, (32, 64)) == set()

@@ -64,6 +64,23 @@ def test_the_model_around_a_swapped_part_saves_it(name, graft, tmp_path):
     assert_loads_whole(model, tmp_path)
 
 
+def dinov2_classifier():
+    """It saves two of its MLP's layers as one."""
+    return transformers.Dinov2ForImageClassification(transformers.Dinov2Config(use_swiglu_ffn=True, **HF_VIT))
+
+
+@pytest.mark.parametrize("make", [HOSTS["hf-vit"].build, HOSTS["hf-swin"].build, dinov2_classifier])
+def test_the_trainer_resumes_the_model_around_a_swapped_part(make, tmp_path):
+    saved, resumed = make(), make()
+    trained(saved.base_model, False, where=lambda site: site.index == 0)
+    trained(resumed.base_model, False, where=lambda site: site.index == 0)
+    data = [dict(pixel_values=x, labels=index) for index, x in enumerate(images(SQUARE))]
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=2, save_steps=1, use_cpu=True)
+    transformers.Trainer(saved, arguments, train_dataset=data).train()
+    transformers.Trainer(resumed, arguments, train_dataset=data).train(str(tmp_path / "checkpoint-1"))
+    torch.testing.assert_close(resumed.state_dict(), saved.state_dict(), rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("part", ["", "vision_model"])
 @pytest.mark.parametrize("family", ["CLIP", "Siglip"])
 def test_of_two_towers_only_that_for_images_changes(family, part, tmp_path):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...errors import check_int, check_size
 from ...registry import MIXERS
 from ..channels import head_count
-from ..grids import as_map, as_tokens, exportable, is_size, padded_to
+from ..grids import as_map, as_tokens, each_pair, exportable, is_size, padded_to
 from .heads import PositionBias, attend, split_heads
 
 
@@ -50,9 +50,9 @@ class WindowAttention(nn.Module):
         rows, columns = self._windows_along(x, 0), self._windows_along(x, 1)
         height, width = rows.numel(), columns.numel()
         rows_wrapped, columns_wrapped = (rows >= height).long(), (columns >= width).long()
-        order = _each_pair((rows - height * rows_wrapped) * width, columns - width * columns_wrapped)
+        order = each_pair((rows - height * rows_wrapped) * width, columns - width * columns_wrapped)
         if self.shifted:  # what came round from the far edge is no neighbour
-            region = _each_pair(2 * rows_wrapped, columns_wrapped)
+            region = each_pair(2 * rows_wrapped, columns_wrapped)
             bias = torch.where(region[:, None, :, None] == region[:, None, None, :], bias, -torch.inf)
         windows = as_tokens(padded_to(x, height, width)).index_select(1, order.flatten())
         mixed = self._attend(windows.view(x.shape[0] * order.shape[0], order.shape[1], x.shape[1]), bias)
@@ -74,11 +74,6 @@ class WindowAttention(nn.Module):
 
     def extra_repr(self) -> str:
         return f"window_size={self.window}, shifted={self.shifted}"
-
-
-def _each_pair(rows: Tensor, columns: Tensor) -> Tensor:
-    """(windows, positions in a window): the sum of each one's row's and column's values."""
-    return (rows[:, None, :, None] + columns[None, :, None, :]).flatten(2).flatten(0, 1)
 
 
 def _inverse(order: Tensor) -> Tensor:

@@ -1,15 +1,18 @@
 """A depthwise convolution with a learned curve in place of each tap's weight."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import check_int, check_odd
+from ...errors import KanmixError, check_int, check_odd
 from ...kan.linear import count_bases
 from ...ops.kan_conv import convolve_expansion, kan_conv
 from ...ops.plain import at_least_float32
 from ...registry import MIXERS, PartConfig, as_config, build_basis
 from ..layers import Fusable
+from .inheriting import check_same, linear_taps, straight_line
 
 FOUR_HINGES = dict(type="MirroredHinge", num_bases=4, constant=False)
 
@@ -35,6 +38,7 @@ class KANConv(Fusable):
     Args:
         basis: a config for `BASES`, with an input for each channel; its type defaults to 'MirroredHinge'.
         silu: add silu(x) to the basis, as a KAN layer does. It helps a basis that fades outside its range.
+        pooling: as PoolFormer's mixer does, make up for the taps outside the map, and subtract the input.
 
     Examples:
         >>> mixer = kanmix.build_mixer(dict(type="KANConv", basis=dict(type="RBF", num_bases=3), silu=True), 8, 5)
@@ -51,8 +55,10 @@ class KANConv(Fusable):
         kernel_size: int = 3,
         basis: PartConfig = FOUR_HINGES,
         silu: bool = False,
+        pooling: bool = False,
     ) -> None:
         super().__init__()
+        self.pooling = pooling
         size = check_odd("kernel_size", check_int("kernel_size", kernel_size))
         self.basis = build_basis(as_config(basis, "MirroredHinge"), dim)
         terms = count_bases(self.basis, dim) + silu
@@ -62,12 +68,35 @@ class KANConv(Fusable):
         self.weight = nn.Parameter(noise.add_(_magnitude(self.basis, dim, terms)[..., None, None] * taps / 2))
         self.bias = nn.Parameter(torch.zeros(dim))
 
+    @classmethod
+    @torch.no_grad()
+    def inherit(cls, old: nn.Module, dim: int, **arguments: Any) -> "KANConv":
+        """Exactly the depthwise convolution or the pooling `old`, with each curve a straight line."""
+        taps, bias, is_pooling = linear_taps(old, dim)
+        side = taps.shape[-1]
+        new = cls(dim, **{"kernel_size": side, "pooling": is_pooling, **arguments})
+        margin = (new.weight.shape[-1] - side) // 2
+        if margin < 0 or (is_pooling and margin > 0):
+            raise KanmixError(f"Its kernel is {side}×{side}. Leave kernel_size out.")
+        line = straight_line(new.basis, dim, new.weight.shape[1])
+        new.weight.copy_(line[..., None, None] * F.pad(taps, [margin] * 4)[:, None])
+        new.bias.copy_(bias)
+        check_same(new, old, dim, side)
+        return new
+
     def formula(self, x: Tensor) -> Tensor:
         expansion = self.basis(at_least_float32(x.permute(0, 2, 3, 1)))
-        return convolve_expansion(x, expansion, self.weight, self.bias)
+        out = convolve_expansion(x, expansion, self.weight, self.bias)
+        return self._as_pooling(out, x) if self.pooling else out
 
     def fused_forward(self, x: Tensor) -> Tensor:
-        return kan_conv(x, self.basis, self.weight, self.bias)
+        out = kan_conv(x, self.basis, self.weight, self.bias)
+        return self._as_pooling(out, x) if self.pooling else out
+
+    def _as_pooling(self, out: Tensor, x: Tensor) -> Tensor:
+        side = self.weight.shape[-1]
+        share_inside = F.avg_pool2d(torch.ones_like(out[:1, :1]), side, stride=1, padding=side // 2)
+        return out / share_inside - x
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, kernel_size={self.weight.shape[-1]}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..rule import SwapRule
+from ..rule import SwapRule, keeps_shape
 
 _FUSED = "it has no separate token mixer: "
 
@@ -30,6 +30,8 @@ RULES = [
     _rule("mlp_mixer.MixerBlock", "mlp_tokens", "BCN"),
     _rule("mlp_mixer.ResBlock", "linear_tokens", "BCN"),
     _rule("convnext.ConvNeXtBlock", "conv_dw", "BCHW"),
+    _rule("resnet.BasicBlock", "conv2", "BCHW", when=keeps_shape),
+    _rule("resnet.Bottleneck", "conv2", "BCHW", when=keeps_shape),
     _rule(
         "vision_transformer.ParallelScalingBlock", "in_proj", refusal=_FUSED + "attention and MLP are fused"
     ),

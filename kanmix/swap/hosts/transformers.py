@@ -36,6 +36,8 @@ RULES = [
     _rule("deit", "DeiTLayer"),
     _rule("dinov2", "Dinov2Layer"),
     _rule("dinov2_with_registers", "Dinov2WithRegistersLayer"),
+    _rule("dinov3_vit", "DINOv3ViTLayer"),
+    SwapRule("transformers.models.dpt.modeling_dpt.DPTViTLayer", "attention", keep=["output.dropout"]),
     _rule("clip", "CLIPEncoderLayer", "self_attn"),
     _rule("siglip", "SiglipEncoderLayer", "self_attn"),
     _rule("swin", "SwinLayer", layout="BHWC", windows=_swin_windows),
