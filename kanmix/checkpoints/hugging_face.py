@@ -12,6 +12,7 @@ from typing import Any
 import huggingface_hub
 from PIL import Image
 from timm.layers import resample_abs_pos_embed
+from timm.models import adapt_input_conv
 from torch import Tensor, nn
 
 from ..errors import KanmixError, check_size, listing
@@ -117,7 +118,7 @@ def build(config: Mapping[str, Any], size: tuple[int, int]) -> nn.Module:
 
 
 def published_weights(model: Any, place: str) -> dict[str, Tensor]:
-    """In the model's keys, with the position tables fitted to its size."""
+    """In the model's keys, with the position tables fitted to its size and the stem to its channels."""
     config = _config_of(place)
     kind = model_class(config)
     original, info = kind.from_pretrained(
@@ -133,4 +134,6 @@ def published_weights(model: Any, place: str) -> dict[str, Tensor]:
             extra_tokens = own[key].shape[-2] - math.prod(grid)
             rows = table.reshape(1, -1, table.shape[-1])
             weights[key] = resample_abs_pos_embed(rows, grid, None, extra_tokens).reshape(own[key].shape)
+        elif table.ndim == 4 and table.shape[1] != own[key].shape[1]:  # the stem, for other bands
+            weights[key] = adapt_input_conv(own[key].shape[1], table, base_chans=table.shape[1])
     return weights

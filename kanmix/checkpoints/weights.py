@@ -167,10 +167,23 @@ def _fit(weights: dict[str, Any], model: nn.Module) -> dict[str, Tensor]:
             norm := saved_norm(module, weights, _unwrapped(f"{key}.").removeprefix("backbone."))
         ) is not None:
             state |= norm.state_dict(prefix=f"{key}.norm.")
-    if "stem.weight" in keys and torch.is_tensor(stem := weights.get("stem.weight")) and stem.ndim == 4:
-        channels = state[keys["stem.weight"]].shape[1]
-        weights["stem.weight"] = adapt_input_conv(channels, stem, base_chans=stem.shape[1])
+    for name in (names[key] for key in _stem_keys(model) & names.keys()):
+        if torch.is_tensor(stem := weights.get(name)) and stem.ndim == 4:
+            weights[name] = adapt_input_conv(state[keys[name]].shape[1], stem, base_chans=stem.shape[1])
     return state
+
+
+def _stem_keys(model: nn.Module) -> set[str]:
+    """The weights that read the image: a ViK's stem, those that timm names, or a transformers model's first."""
+    layers = []
+    for prefix, module in model.named_modules():
+        if hasattr(module, "pretrained_cfg") and (first := module.pretrained_cfg.get("first_conv")):
+            layers += [f"{prefix}.{name}" for name in ([first] if isinstance(first, str) else first)]
+        elif hasattr(module, "base_model_prefix"):
+            convolutions = (name for name, layer in module.named_modules() if isinstance(layer, nn.Conv2d))
+            layers.append(f"{prefix}.{next(convolutions, '')}")
+    own = _shared_names(model.state_dict()).get("stem.weight", "")
+    return {own, *(f"{layer.lstrip('.')}.weight" for layer in layers)}
 
 
 def _kan_forms(weights: Mapping[str, Any], model_keys: Mapping[str, str]) -> dict[str, Any]:

@@ -59,11 +59,18 @@ def _fits(form: Form, bands: int, dtype: str) -> bool:
     return form.dtype == dtype and bands in (form.bands, form.bands - form.has_alpha)
 
 
-def measure_bands(training: Sequence[str], others: Sequence[str] = ()) -> Bands | None:
-    """None for ordinary pictures. The figures come from `training`; `others` must be of the same kind."""
+def measure_bands(
+    training: Sequence[str], others: Sequence[str] = (), prefer_pictures: bool = False
+) -> Bands | None:
+    """None for ordinary pictures. The figures come from `training`; `others` must be of the same kind.
+
+    With `prefer_pictures`, it is also None for any grey or RGB images that 8 bits can show.
+    """
     forms = dict.fromkeys([*training, *others], Form())
     unsure = [path for path in forms if not path.lower().endswith(_PHOTO_SUFFIXES)]
     for_each_file(lambda path: forms.update({path: form_of(path)}), unsure)
+    if prefer_pictures and _can_all_be_photos(forms):
+        return None
     kinds, first = set(forms.values()), forms[training[0]]
     bands = first.bands - first.has_alpha
     # Writers call a fourth band transparency by default, whatever it holds.

@@ -156,9 +156,14 @@ def read_image(path: File, content: bytes | None = None, draft: bool = False) ->
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             return image if draft and image.mode == "RGB" else image.convert("RGB")
     except KanmixError:
-        if not (form := form_of(path, content)).is_picture:
-            raise KanmixError(f"{path} holds {form}, and this model takes grey or RGB pictures") from None
+        check_picture(path, content)  # this cause is the better one
         raise
+
+
+def check_picture(path: File, content: bytes | None = None) -> None:
+    """Raise if the file holds more slices or bands than `read_image` would show."""
+    if not (form := form_of(path, content)).is_picture:
+        raise KanmixError(f"{path} holds {form}, and this model takes grey or RGB pictures") from None
 
 
 def read_values(path: File, content: bytes | None = None) -> np.ndarray:

@@ -2,5 +2,5 @@
 
 #: A file holds its metadata under this key, as JSON.
 METADATA_KEY = "kanmix"
-#: Raise it when an older kanmix would misread the metadata.
-METADATA_VERSION = 1
+#: The newest that this kanmix reads. Raise it when an older one would misread the metadata.
+METADATA_VERSION = 2

@@ -35,6 +35,7 @@ SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}
     "init_from",
     "memory_for_images",
     "model_wrapper_cfg",
+    "refuse_volumes",
     "runner_type",
     "sync_bn",
     "tta_model",

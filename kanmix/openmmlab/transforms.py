@@ -58,12 +58,12 @@ class LoadImageBands(BaseTransform):
 
 @TRANSFORMS.register_module()
 class ResizeToBox(BaseTransform):
-    """Resize in proportion, to 'cover' a box of `size` (height, width) or to lie 'inside' it."""
+    """Resize in proportion, to 'cover' a box of `scale` (height, width) or to lie 'inside' it."""
 
-    def __init__(self, size: Sequence[int], fit: str, interpolation: str = "bilinear") -> None:
+    def __init__(self, scale: Sequence[int], fit: str, interpolation: str = "bilinear") -> None:
         if fit not in ("cover", "inside"):
             raise unknown("fit", fit, ("cover", "inside"))
-        self.size, self.fit, self.interpolation = check_size("size", size), fit, interpolation
+        self.size, self.fit, self.interpolation = check_size("scale", scale), fit, interpolation
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         sides = results["img"].shape[:2]
@@ -80,10 +80,10 @@ class ResizeToBox(BaseTransform):
 
 @TRANSFORMS.register_module()
 class CenterCropOrPad(BaseTransform):
-    """Take the centre, of `size` (height, width). A side that is too short gets `pad_val` at both ends."""
+    """Take the centre, of `crop_size` (height, width). A side that is too short gets `pad_val` at both ends."""
 
-    def __init__(self, size: Sequence[int], pad_val: float | Sequence[float] = 0) -> None:
-        self.size, self.pad_val = check_size("size", size), pad_val
+    def __init__(self, crop_size: Sequence[int], pad_val: float | Sequence[float] = 0) -> None:
+        self.size, self.pad_val = check_size("crop_size", crop_size), pad_val
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         results["img"], results["img_shape"] = centre_of(results["img"], self.size, self.pad_val), self.size

@@ -62,6 +62,9 @@ class Backbone:
     def with_size(self, size: int | Sequence[int]) -> "Backbone":
         raise KanmixError("--size is for a --host. A ViK's size is that of its config.")
 
+    def with_channels(self, count: int) -> "Backbone":
+        return self.changed(in_channels=count)
+
     def with_weights(self, source: str, **arguments: Any) -> Any:
         return self.changed(init_cfg=dict(type="Pretrained", checkpoint=source, **arguments))
 
@@ -164,8 +167,8 @@ class Host(Backbone):
                 ) from error
 
     def in_place_of(self, old: Backbone, gives_maps: bool) -> "Host":
-        host = self.changed(num_classes=None, strides=None)
-        return host._for_any_size().changed(strides=old.strides) if gives_maps else host
+        host = self.changed(num_classes=None, strides=None, aligned=None)
+        return host._for_any_size().changed(strides=old.strides, aligned=True) if gives_maps else host
 
     def _for_any_size(self) -> "Host":
         if self.settings.type != "TimmBackbone":
@@ -181,6 +184,13 @@ class Host(Backbone):
 
     def with_size(self, size: int | Sequence[int]) -> "Host":
         return self.changed(img_size=check_size("--size", size))
+
+    def with_channels(self, count: int) -> "Host":
+        if self.settings.type != "TransformersBackbone":
+            return self.changed(in_channels=count)
+        config = json.loads(self.settings.config)
+        config.get("vision_config", config)["num_channels"] = count
+        return self.changed(in_channels=count, config=json.dumps(config))
 
     def with_mixers(self, options: TrainOptions) -> "Swapped":
         return self._swapped(self.size, options)
@@ -211,6 +221,9 @@ class Swapped(Backbone):
 
     def with_size(self, size: int | Sequence[int]) -> "Swapped":
         return self.changed(backbone=self.inner.with_size(size).settings, input_size=size)
+
+    def with_channels(self, count: int) -> "Swapped":
+        return self.changed(backbone=self.inner.with_channels(count).settings)
 
     def with_mixers(self, options: TrainOptions) -> "Swapped":
         if start := self.settings.get("init_cfg"):

@@ -9,6 +9,7 @@ from ..checkpoints.settings import differences, nested_dicts, recorded_settings
 from ..errors import KanmixError, check_int
 from ..models.arch import resolve_arch
 from ..openmmlab.config import LOADERS
+from .bands import bands_in
 from .parts import preprocessor_of
 
 
@@ -57,6 +58,11 @@ def check_same_input(cfg: Config, checkpoint: Mapping[str, Any], other_size: boo
         raise KanmixError(
             f"The checkpoint was trained for images of {sizes[0]}, and this config makes them {sizes[1]}, which can "
             "cost most of the accuracy. Name the checkpoint's run in place of the config, or add --other-size."
+        )
+    if recorded.keys() & set(LOADERS) and (saved := bands_in(recorded)) != (named := bands_in(given)):
+        raise KanmixError(
+            f"The checkpoint was trained on {saved or '8-bit pictures'!r}, and this config reads {named!r}. "
+            "Name the checkpoint's run in place of the config."
         )
     first, second = preprocessor_of(recorded), preprocessor_of(given)
     if first and second and (changed := list(differences(first, second, "mean", "std"))):

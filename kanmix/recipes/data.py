@@ -29,6 +29,16 @@ def describe_for(cfg: Config, folder: Path, data_format: str | None = None) -> D
     return describe(folder, task_of(cfg).name, data_format, classes, own.get("data_format"))
 
 
+def own_description(cfg: Config) -> Description | None:
+    """Of the folder that the config trains on, if it names a whole one."""
+    datasets = [part for part in nested_dicts(cfg.train_dataloader) if "data_root" in part]
+    if len(datasets) != 1 or datasets[0].get("type") not in FOLDER_TYPES:
+        return None
+    if datasets[0].keys() & {"data_prefix", "ann_file"} or datasets[0].get("needs_labels") is False:
+        return None
+    return describe_for(cfg, datasets[0]["data_root"], datasets[0].get("data_format"))
+
+
 def train_on(cfg: Config, task: Task, description: Description) -> None:
     """Make the config train, validate and test on the data."""
     seed = source_dataset(cfg.train_dataloader).get("split_seed", 0)

@@ -14,13 +14,14 @@ from torch import nn
 from ..checkpoints import load_weights
 from ..checkpoints.file import checkpoint_classes, read_checkpoint
 from ..checkpoints.run_folder import MODEL_FILE, checkpoint_file, is_run
-from ..checkpoints.settings import recorded_backbone
+from ..checkpoints.settings import recorded_backbone, recorded_settings
 from ..devices import check_device
 from ..errors import KanmixError
 from ..openmmlab.building import build_model, in_scope
 from ..openmmlab.compat.build_errors import explain_build_errors
 from ..openmmlab.config import apply_options, load_config
 from .backbones import backbone_of
+from .bands import bands_in, use_bands
 from .checks import check_fit, check_same_input
 from .model import set_backbone
 from .options import TrainOptions
@@ -49,6 +50,8 @@ class TrainedOptions:
         checkpoint = read_checkpoint(file)
         cfg = _swap_config(checkpoint, file) if has_weights_alone else load_config(self.source)
         require(cfg, "model")
+        if (bands := bands_in(recorded_settings(checkpoint))) and not bands_in(cfg):
+            use_bands(cfg, bands)  # the config is the one that the run started from
         return cfg, checkpoint, file
 
 

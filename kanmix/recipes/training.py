@@ -9,6 +9,8 @@ from mmengine.config import Config, ConfigDict
 from ..checkpoints.file import read_checkpoint
 from ..checkpoints.run_folder import checkpoint_file
 from ..checkpoints.settings import by_dotted_key, nested_dicts, recorded_settings
+from ..data.bands import Bands
+from ..data.description import Description
 from ..data.reader import describe
 from ..devices import check_device, has_fast_bfloat16
 from ..errors import KanmixError
@@ -18,8 +20,9 @@ from ..openmmlab.schedule import set_epochs
 from ..plugins import public_name
 from ..registry import BASES, MIXERS
 from .backbones import Backbone, Host, backbone_of
+from .bands import bands_in, bands_of_data, use_bands
 from .checks import check_fit
-from .data import describe_for, train_on
+from .data import describe_for, own_description, train_on
 from .model import set_backbone
 from .options import RunOptions, TrainOptions
 from .parts import require, source_dataset
@@ -54,14 +57,52 @@ def training_config(
         set_plugins(cfg, plugins_of(cfg).over(weights.plugins))
     if description:
         train_on(cfg, task, description)
+    own_bands = bands_in(cfg)
     set_backbone(cfg, task, options, backbone, weights if options.init else None)
     if options.mirror:
         _mirror_images(cfg)
+    if description:
+        _keep_pixels(cfg, task, description, own_bands, resumed)
     apply_run_options(cfg, task, options)
     require(cfg, "model", "train_dataloader", "train_cfg", "optim_wrapper")
+    if not description:  # the options may have named the folder
+        _keep_pixels(
+            cfg, task, None if resumed else own_description(cfg), bands_in(cfg) or own_bands, resumed
+        )
     _apply_training_flags(cfg, options, resumed)
     complete(cfg)
     return cfg
+
+
+def _keep_pixels(
+    cfg: Config, task: Task, description: Description | None, own: Bands | None, resumed: Path | None
+) -> None:
+    """Have the config read the images in full. Its `own` figures stay if they are for images of this kind."""
+    bands, is_swap = own, isinstance(task, Imitation)
+    if resumed:
+        recorded = recorded_settings(read_checkpoint(resumed))
+        bands = bands_in(recorded)
+        if recorded.get("refuse_volumes"):
+            cfg.refuse_volumes = True
+    elif description:
+        cfg.setdefault("refuse_volumes", True)
+        found = bands_of_data(cfg, description, prefer_pictures=is_swap)
+        if own and not found and own.dtype != "uint8":
+            raise KanmixError(
+                f"{cfg.filename} is for images with {own}, and {description.tree.root} holds 8-bit pictures. "
+                "Name another config, or none; --init takes a run's weights."
+            )
+        if found and is_swap:
+            raise KanmixError(
+                f"These images hold {found}, which the model was not trained on, so there is nothing to imitate. "
+                "`kanmix train --data DIR --host NAME --mixer MIXER` adapts it to them, and swaps its mixers."
+            )
+        if found and not (own and (own.dtype, len(own)) == (found.dtype, len(found))):
+            bands = found
+    if bands and (dropped := use_bands(cfg, bands)):
+        print(
+            f"The images hold {bands}, so these steps for 8-bit colours are left out: {', '.join(dropped)}."
+        )
 
 
 def _starting_weights(

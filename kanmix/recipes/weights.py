@@ -16,6 +16,7 @@ from ..models.arch import PRESETS
 from ..openmmlab.config import load_config, plugins_of
 from ..plugins import Plugins
 from .backbones import Backbone, backbone_of
+from .bands import bands_in
 
 
 class StartingWeights:
@@ -28,6 +29,8 @@ class StartingWeights:
         self.file = checkpoint_file(source)
         self.checkpoint = read_checkpoint(self.file)
         self.recorded = backbone_of(recorded_backbone(self.checkpoint))
+        if bands_in(recorded_settings(self.checkpoint)):  # those of the new data count
+            self.recorded = self.recorded.with_channels(3)
         self.state: Mapping[Any, Any] = select_weights(self.checkpoint, ema=True)
         self.is_poolformer = bool(
             poolformer_library({str(key).removeprefix("backbone."): x for key, x in self.state.items()})

@@ -1,14 +1,13 @@
 """Exporting a run's model, with metadata that tells how to use the file."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import ConfigDict
 
 from ..errors import KanmixError, check_size
-from ..exporting import METADATA_VERSION
 from ..exporting.graphs import Graph
 from ..exporting.writing import ExportReport, check_out, export_graph
 from ..openmmlab.export.photos import OnPhotos
@@ -47,13 +46,13 @@ def export(options: ExportOptions) -> ExportReport:
     if options.preprocess:
         graph, dynamic_size = OnPhotos(graph, preprocessing), True
     metadata = {
-        "version": METADATA_VERSION,
         **(trained.facts if is_whole else {}),
         **graph.settings,
         "holds_preprocessing": options.preprocess,
-        "pixel_range": [0, 255],
-        **asdict(preprocessing),
+        **preprocessing.as_metadata(),
     }
+    if cfg.get("refuse_volumes"):
+        metadata["refuse_volumes"] = True
     report = export_graph(graph, options.out, size, dynamic_size, lambda ends: {**metadata, **ends})
     return replace(report, lines=[*_instructions(metadata, preprocessing), *report.lines])
 
@@ -71,7 +70,8 @@ def _preprocessing(trained: Trained, needed: bool) -> Preprocessing:
 
 def _instructions(metadata: dict[str, Any], preprocessing: Preprocessing) -> list[str]:
     if metadata["holds_preprocessing"]:
-        lines = ["Give it the RGB bytes of a photo, at any size. The file itself does these steps:"]
+        given = f"an image's {preprocessing.bands}" if preprocessing.bands else "the RGB bytes of a photo"
+        lines = [f"Give it {given}, at any size. The file itself does these steps:"]
     else:
         lines = ["Before you give it a photo, do these steps; with --preprocess, the file would do them:"]
     lines += [f"  {number}. {step}" for number, step in enumerate(preprocessing.described(), start=1)]

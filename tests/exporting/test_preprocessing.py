@@ -62,6 +62,27 @@ def test_it_gives_the_pipelines_input(fit, backend, interpolation, crop, channel
     assert ours.fixed_size in (None, expected.shape[2:])
 
 
+@settings(max_examples=30)
+@given(st.sampled_from(["cover", "inside"]), *[st.tuples(SIDES, SIDES)] * 3, st.booleans())
+def test_it_pads_as_the_pipeline_does(fit, scale, crop, size, to_rgb):
+    pipeline = [
+        dict(type="LoadImage"),
+        dict(type="ResizeToBox", scale=scale, fit=fit),
+        dict(type="CenterCropOrPad", crop_size=crop, pad_val=[10, 20, 30]),
+    ]
+    assume(
+        all(
+            2 * side * goal % (2 * now) != now for goal, now in zip(scale, size, strict=True) for side in size
+        )
+    )  # a tie
+    photo = np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8)
+    expected = torch.from_numpy(Compose(pipeline)(dict(img=photo[..., ::-1]))["img"]).permute(2, 0, 1).float()
+    expected = expected.flip(0) if to_rgb else expected
+    ours = Preprocessing.from_config(pipeline, dict(to_rgb=to_rgb))
+    assert torch.equal(ours.with_libraries(photo), expected)
+    torch.testing.assert_close(ours.in_graph(torch.from_numpy(photo)[None])[0], expected, atol=1, rtol=0)
+
+
 def test_pillows_resize_is_met_in_nearly_every_pixel():
     steps = [dict(type="ResizeEdge", scale=72, backend="pillow", interpolation="bicubic")]
     photo, ours = torch.randint(256, (150, 221, 3), dtype=torch.uint8), Preprocessing.from_config(steps, {})

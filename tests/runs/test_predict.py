@@ -67,9 +67,7 @@ def test_an_unreadable_image_is_named_and_costs_no_other(loader, colour_run, scr
     capsys.readouterr()
     assert run("predict", colour_run.work, ".", "--out", "labels.csv", "--json", "--cfg-options", option) == 1
     printed = capsys.readouterr()
-    assert (
-        "1 of 3 images could not be read" in printed.err and "b.png: image file is truncated" in printed.err
-    )
+    assert "1 of 3 images have no result" in printed.err and "b.png: image file is truncated" in printed.err
     assert [record["image"] for record in json.loads(printed.out)] == ["=a.png", "c.png"]
     rows = [(row["image"], row["class"], "truncated" in row["error"]) for row in table()]
     assert rows == [("'=a.png", "red", False), ("b.png", "", True), ("c.png", "red", False)]

@@ -36,6 +36,9 @@ class OnPhotos(Graph):
         return self.model.outputs(example, on_photo)
 
     def example(self, batch: int, size: Size) -> Tensor:
+        if bands := self.preprocessing.bands:
+            values = pattern(batch, len(bands), size).permute(0, 2, 3, 1)
+            return (values * torch.tensor(bands.std) + torch.tensor(bands.mean)).contiguous()
         return (128 + 48 * pattern(batch, 3, size)).clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
 
     def examples(self, size: Size, dynamic_size: bool) -> list[Tensor]:

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from PIL import Image
 
+from ...data.bands import preview
 from ...errors import check_int
 from ...files import check_absent, make_output_folder, replacing
 
@@ -34,9 +37,9 @@ class DrawingHook(Hook):
             if number % self.interval:
                 continue
             name = f"{number}_{Path(sample.get('img_path', 'image')).name}.png"
-            pixels = (
-                (image.flip(0) if is_bgr else image).expand(3, -1, -1).permute(1, 2, 0).byte().cpu().numpy()
-            )
+            stored = (image.flip(0) if is_bgr else image).permute(1, 2, 0).cpu()
+            is_photo = stored.dtype == torch.uint8
+            pixels = stored.expand(-1, -1, 3).numpy() if is_photo else np.array(preview(stored.numpy()))
             side = max(224, min(pixels.shape[:2]))  # room for the text
             drawn = runner.visualizer.visualize_cls(
                 pixels.copy(), sample, resize=side, text_cfg=dict(parse_math=False), name=name, **self.window

@@ -15,7 +15,6 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from torchvision.utils import draw_bounding_boxes, draw_segmentation_masks
 
-from ...data.images import read_image
 from ...data.mask_files import MaskScheme
 from ...errors import KanmixError, listing
 from ...files import check_absent, make_output_folder, replacing
@@ -53,7 +52,7 @@ def draw_to_files(predictor: Predictor, images: Sequence[str], out_dir: Path) ->
     _check_unused(drawn if is_detector else [*drawn, *map(_mask_path, drawn)])
 
     def write(image: str, result: Any) -> Record:
-        output, picture = outputs[image], pil_to_tensor(read_image(image))
+        output, picture = outputs[image], pil_to_tensor(predictor.picture(image))
         make_output_folder(out_dir)
         output.parent.mkdir(parents=True, exist_ok=True)
         found = (_write_objects if is_detector else _write_regions)(result, picture, predictor.facts, output)

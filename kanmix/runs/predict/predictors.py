@@ -5,23 +5,24 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from PIL import Image
 
-from ...data.images import read_image
+from ...data.bands import Bands, preview
+from ...data.images import check_picture, read_image
 from ...devices import check_device
 from ...errors import KanmixError
 from ...exporting import METADATA_VERSION
 from ...exporting.formats import format_of
 from ...openmmlab.export.photos import for_photo
 from ...openmmlab.export.preprocessing import Preprocessing
+from ...recipes.bands import bands_in
 from ...recipes.trained import Trained
 
-#: Ready for JSON: `image`, and either `predictions` or the `error` that kept it from being read.
+#: Ready for JSON: `image`, and either `predictions` or the `error` that kept it from a result.
 Record = dict[str, Any]
 #: A file and what was made of it.
 _Read = tuple[str, Any]
@@ -41,10 +42,23 @@ class Predictor:
     task: str  # 'classification', 'detection' or 'segmentation'
     facts: Mapping[str, Any]
     device: torch.device
+    #: What it takes, if not 8-bit pictures.
+    bands: Bands | None
+    #: If False, a volume stands for its first slice.
+    refuses_volumes: bool
 
     def prepare(self, path: str) -> dict[str, Any]:
         """An item, with its tensor under `inputs`. Several threads call this at once."""
+        if self.refuses_volumes and not self.bands:
+            check_picture(path)
+        return self._item(path)
+
+    def _item(self, path: str) -> dict[str, Any]:
         raise NotImplementedError
+
+    def picture(self, path: str) -> Image.Image:
+        """To draw the result on."""
+        return preview(self.bands.read(path)) if self.bands else read_image(path)
 
     def __call__(self, items: Sequence[Any]) -> Sequence[Any]:
         """The result, on the CPU, for each of some items of one shape."""
@@ -58,12 +72,13 @@ class RunPredictor(Predictor):
         self.task, self.predict = trained.task.exported_name, trained.task.predict
         self.pipeline, self.facts = trained.pipeline(), trained.facts
         self.model, self.device = trained.model(device), check_device(device)
+        self.bands, self.refuses_volumes = bands_in(trained.cfg), trained.cfg.get("refuse_volumes", False)
 
-    def prepare(self, path: str) -> dict[str, Any]:
+    def _item(self, path: str) -> dict[str, Any]:
         try:
             return self.pipeline(dict(img_path=path, img_id=0))
         except Exception:
-            read_image(path)  # if the file is at fault, this names it and the cause
+            self.picture(path)  # if the file is at fault, this names it and the cause
             raise
 
     def __call__(self, items: Sequence[Any]) -> Sequence[Any]:
@@ -89,9 +104,8 @@ class ExportedFile(Predictor):
             raise KanmixError(f"Cannot open {path} as an exported model: {error}") from error
         self._check_facts(path)
         self.task, self.takes_photos = self.facts["task"], self.facts["holds_preprocessing"]
-        self.preprocessing = Preprocessing(
-            **{key.name: self.facts[key.name] for key in fields(Preprocessing)}
-        )
+        self.preprocessing = Preprocessing.from_metadata(self.facts)
+        self.bands, self.refuses_volumes = self.preprocessing.bands, self.facts.get("refuse_volumes", False)
         self.preprocessing.check_known(f"So {path} cannot be run on photos here: name its run instead.")
 
     def _check_facts(self, path: Path) -> None:
@@ -100,15 +114,15 @@ class ExportedFile(Predictor):
                 f"{path} does not say how to resize and crop a photo. "
                 "Export it again with `kanmix export RUN --out FILE`, or name the run in its place."
             )
-        if self.facts["version"] != METADATA_VERSION:
+        if self.facts["version"] not in range(1, METADATA_VERSION + 1):
             raise KanmixError(f"{path} has metadata of version {self.facts['version']}. Upgrade kanmix.")
         if self.facts["task"] == "features":
             raise KanmixError(
                 f"{path} gives a backbone's features, and no predictions. Export the whole model."
             )
 
-    def prepare(self, path: str) -> dict[str, Any]:
-        photo = np.array(read_image(path))
+    def _item(self, path: str) -> dict[str, Any]:
+        photo = self.preprocessing.read(path)
         inputs = torch.from_numpy(photo) if self.takes_photos else self.preprocessing.with_libraries(photo)
         return dict(inputs=inputs, photo=photo.shape[:2])
 
@@ -139,8 +153,19 @@ def predicted(
         if isinstance(batch[0][1], KanmixError):
             yield {"image": batch[0][0], "error": str(batch[0][1])}
             continue
-        with torch.no_grad():
-            results = predictor([item for _, item in batch])
+        try:
+            with torch.no_grad():
+                results = predictor([item for _, item in batch])
+        except (KanmixError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # each runtime refuses a size with errors of its own
+            shape, cause = tuple(batch[0][1]["inputs"].shape), str(error).strip().partition("\n")[0]
+            for path, _ in batch:
+                yield {
+                    "image": path,
+                    "error": f"The model cannot take {path}, which reaches it as {shape}: {cause}",
+                }
+            continue
         for (path, _), result in zip(batch, results, strict=True):
             yield {"image": path, **describe(path, result)}
 

@@ -85,9 +85,7 @@ def predict(options: PredictOptions) -> None:
             records = draw_to_files(predictor, images, options.out or Path("predictions"))
         skipped = _deliver(records, len(images), top, options, out)
     if skipped:
-        raise KanmixError(
-            f"{len(skipped):,} of {len(images):,} images could not be read, and have no result: {listing(skipped)}."
-        )
+        raise KanmixError(f"{len(skipped):,} of {len(images):,} images have no result: {listing(skipped)}.")
 
 
 def _opened(options: PredictOptions) -> Predictor:
