@@ -51,8 +51,10 @@ def checked_boxes(tree: Tree, part: Part) -> Part:
             if right <= left or bottom <= top:
                 empty.append(sample.file)
                 continue
-            cut += [sample.file] * (overhang > _ROUNDING)
-            box = [left, top, right - left, bottom - top] if overhang > _ROUNDING else found["bbox"]
+            box = found["bbox"]
+            if overhang > _ROUNDING:
+                cut.append(sample.file)
+                box = [left, top, right - left, bottom - top]
             area = found.get("area") or box[2] * box[3]
             kept.append({**found, "bbox": box, "area": area, "iscrowd": int(found.get("iscrowd") or 0)})
         total += len(sample.objects or ())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..errors import KanmixError, listing
 from .folders import Tree
+from .layout import Layout
 from .names import folder_of
 from .text import without_number
 
@@ -19,13 +20,14 @@ class Sample(NamedTuple):
     objects: Sequence[dict[str, Any]] | None = None
     #: COCO's `width`, `height` and `id`, as far as the annotations give them.
     stated: Mapping[str, Any] | None = None
-    mask: str | None = None
-    values: frozenset[int] = frozenset()  # those in the mask
+    masks: tuple[str, ...] = ()  # each is drawn over those before it
+    values: frozenset[int] = frozenset()  # those in the masks
+    group: str | None = None  # such as its patient
     spelling: str | None = None  # of the path in a list, where that is not `file`
 
     @property
     def is_labelled(self) -> bool:
-        return self.label is not None or self.objects is not None or self.mask is not None
+        return self.label is not None or self.objects is not None or bool(self.masks)
 
     @property
     def labels(self) -> Iterable[Any]:
@@ -62,19 +64,30 @@ class Description:
     notes: list[str] = field(default_factory=list)
     #: Whether the classes are just numbers, which may count into classes that are known from elsewhere.
     is_unnamed: bool = False
-    #: If not, the folder is read this way only on request, or if the classes are known to be these.
-    is_likely: bool = True
-    #: Whether the labels are meant as the truth beyond doubt, so that the names of folders count for nothing.
-    is_explicit: bool = False
+    #: The formats that the folder may be meant in just as well.
+    rivals: tuple[str, ...] = ()
     #: If not, its images are one split of a config, which names the others itself.
     holds_out: bool = True
+    #: The name of a format, or the path of a YAML file from the root.
     format: str = ""
-    task: str = ""  # 'classes', 'boxes' or 'masks'
+    task: str = ""  # 'classes', 'boxes' or 'masks'; or 'images', which have no labels
+    layout: Layout | None = None
+    #: The class of each mask whose path names the one class that it shows.
+    painted: dict[str, str] = field(default_factory=dict)
     masks: Any = None  # their `MaskValues`
 
     @property
     def samples(self) -> list[Sample]:
         return [sample for part in self.parts.values() for sample in part.samples]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(s.label or s.objects or s.masks for part in self.parts.values() for s in part.samples)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether a kanmix.yaml describes it."""
+        return bool(self.layout and self.layout.file)
 
     def label_numbers(self, part: Part, classes: Sequence[str]) -> dict[str, int]:
         """The place in `classes` of each class that the part holds."""
@@ -92,7 +105,7 @@ class Description:
 
     def left_out(self) -> list[str]:
         """Every file that this reading does not use, and the folders that kanmix wrote."""
-        used = {*self.sources, *(file for sample in self.samples for file in (sample.file, sample.mask))}
+        used = {*self.sources, *(file for sample in self.samples for file in (sample.file, *sample.masks))}
         return [file for file in self.tree.files if file not in used] + [f"{f}/" for f in self.tree.outputs]
 
     def not_understood(self) -> str:
@@ -101,36 +114,42 @@ class Description:
 
     def summary(self, used: Mapping[str, Part], classes: Sequence[str]) -> str:
         """For the user: the parts that a command uses, by the name of their split, and all that it does not."""
-        shown = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
         lines = [f"Data in {self.tree.root}, read as {self.format!r}"]
-        lines += [f"{len(classes):,} {'classes' if classes[1:] else 'class'}: {shown}"] * bool(classes)
+        if classes:
+            lines.append(f"{len(classes):,} {'classes' if classes[1:] else 'class'}: {_first_few(classes)}")
         if meanings := [f"{raw} is {name}" for raw, name in self.legend.items() if raw != name]:
-            lines.append(f"Labels: {', '.join(meanings[:12])}{', ...' * (len(meanings) > 12)}")
+            lines.append(f"Labels: {_first_few(meanings)}")
         elif self.is_unnamed and not set(self.classes) <= set(classes):
             lines.append("Labels: with no classes.txt, the numbers count into these classes from 0")
         lines += [f"{name}: {_counted(part)} from {part.origin}" for name, part in used.items()]
         drawn_from = {part.source for part in used.values()}
-        for split, part in self.parts.items():
-            lines += [f"Not used here: {_counted(part)} from {part.origin}"] * (split not in drawn_from)
+        unused = [part for split, part in self.parts.items() if split not in drawn_from]
+        lines += [f"Not used here: {_counted(part)} from {part.origin}" for part in unused]
         lines += dict.fromkeys([*self.notes, *(note for part in used.values() for note in part.notes)])
         if left_out := self.left_out():
             lines.append(f"Left out: {in_short(left_out)}")
         return "\n  ".join(lines)
 
 
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join([*names[:12], "..."] if names[12:] else names)
+
+
 def _counted(part: Part) -> str:
-    objects = sum(len(sample.objects or ()) for sample in part.samples)
-    return (
-        f"{len(part.samples):,} image{'s' * (len(part.samples) != 1)}"
-        + f" with {objects:,} objects" * bool(objects)
-    )
+    text = f"{len(part.samples):,} {'image' if len(part.samples) == 1 else 'images'}"
+    if objects := sum(len(sample.objects or ()) for sample in part.samples):
+        text += f" with {objects:,} objects"
+    if groups := {sample.group for sample in part.samples if sample.group}:
+        text += f" in {len(groups):,} groups such as {min(groups)}"
+    return text
 
 
-def in_short(files: Iterable[str]) -> str:
-    """The files, with those of a kind counted wherever a top folder holds more than a few."""
+def in_short(files: Iterable[str], by_folder: bool = False) -> str:
+    """The files, with those of a kind counted wherever a top folder, or `by_folder` any, holds more than a few."""
     groups: dict[tuple[str, str], list[str]] = {}
     for file in files:
-        groups.setdefault((folder_of(file).partition("/")[0], file.rpartition(".")[2]), []).append(file)
+        folder = folder_of(file) if by_folder else folder_of(file).partition("/")[0]
+        groups.setdefault((folder, file.rpartition(".")[2]), []).append(file)
     return listing(
         each
         for group in groups.values()

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from ..errors import KanmixError
@@ -16,11 +16,12 @@ _TRIED_NAMES = 200
 class Finder:
     """Looks names up among `files`. A name may lack its suffix, or start in a folder of another machine."""
 
-    def __init__(self, tree: Tree, files: Iterable[str]) -> None:
+    def __init__(self, tree: Tree, files: Iterable[str], ids: Mapping[str, str] | None = None) -> None:
         self.tree, self.files = tree, {normal(file): file for file in files}
         for name, file in list(self.files.items()):
             if is_image_name(name):
                 self.files.setdefault(name.rpartition(".")[0], file)
+        self.files = {**(ids or {}), **self.files}
 
     @cached_property
     def _by_last_name(self) -> dict[str, list[str]]:

@@ -54,9 +54,13 @@ def _walk(
             yield from _walk(entry.path, f"{start}{entry.name}/", ancestors | {real})
 
 
+def list_files(folder: str | Path) -> list[str]:
+    """Every file under a folder, in a fixed order, following links."""
+    return [entry.path for _, entry in _walk(folder) if not entry.is_dir()]
+
+
 def list_images(folder: str | Path) -> list[str]:
-    """Every image file under a folder, in a fixed order, following links."""
-    return [entry.path for name, entry in _walk(folder) if is_image_name(name) and not entry.is_dir()]
+    return list(filter(is_image_name, list_files(folder)))
 
 
 def image_files(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -170,7 +174,8 @@ def read_tree(folder: str | os.PathLike[str]) -> Tree:
         if entry.is_dir():
             (tree.outputs if _is_output(entry) else tree.folders).append(name)
         elif not entry.is_file():
-            broken += [entry.path] * (entry.is_symlink() and (is_image_name(name) or "." not in entry.name))
+            if entry.is_symlink() and (is_image_name(name) or "." not in entry.name):
+                broken.append(entry.path)
         else:
             status = entry.stat()
             tree.files[name], newest = status.st_size, max(newest, status.st_ctime_ns)

@@ -1,11 +1,13 @@
 """A mask's values, and the classes that they stand for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import ImageOps
+from PIL import Image, ImageOps
+from PIL.ImageFilter import MinFilter
 
 from ..errors import KanmixError, listing
 from .images import open_image
@@ -19,28 +21,58 @@ def colour_value(red: Any, green: Any, blue: Any) -> Any:
     return np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
 
 
+def is_colour(value: int) -> bool:
+    return value >= _COLOUR
+
+
 def value_text(value: int, as_colour: bool = False) -> str:
-    return (
-        f"#{(value - _COLOUR if value > VOID else value * 0x010101):06x}"
-        if as_colour or value > VOID
-        else str(value)
-    )
+    if is_colour(value):
+        return f"#{value - _COLOUR:06x}"
+    return f"#{value * 0x010101:06x}" if as_colour else str(value)
+
+
+def parse_value(text: str) -> int:
+    """The opposite of `value_text`."""
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        return int(colour_value(*bytes.fromhex(text[1:])))
+    if not text.isdecimal():
+        raise KanmixError(f'A mask\'s value is a number or a colour such as "#ff0000", not {text!r}.')
+    return int(text)
+
+
+def _two_tones(image: Image.Image) -> np.ndarray:
+    """JPEG blurs a mask's values. They can be restored if it was black and one plain colour, such as white."""
+    pixels = np.asarray(image.convert("RGB"))
+    level = pixels.max(axis=2)
+    if not level.any():
+        return level
+    tone = np.array([0, 128, VOID])[
+        np.digitize(np.percentile(pixels[level > level.max() // 2], 90, 0), [64, 192])
+    ]
+    is_marked = level >= (tone.max() + 1) // 2
+    strays = np.abs(pixels - is_marked[..., None] * tone.astype(np.int16)).max(axis=2) > tone.max() // 4
+    # Along an edge there are always some. Those of a third tone fill an area.
+    if not tone.any() or (
+        strays.any() and Image.fromarray(strays).convert("L").filter(MinFilter(5)).getbbox()
+    ):
+        raise ValueError("JPEG changes a mask's values, unless it is black and white; save the masks as PNG")
+    return is_marked * colour_value(*tone)
 
 
 def read_mask(path: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The (H, W) greys, colours or palette indices of a mask; and for indices, the colour of each."""
     with open_image(path) as image:
-        if image.format == "JPEG":
-            raise ValueError("JPEG changes a mask's values; save the masks as PNG")
         ImageOps.exif_transpose(image, in_place=True)
+        if image.format == "JPEG":
+            return _two_tones(image), None
         if len(image.getbands()) > 1:
             return colour_value(*np.asarray(image.convert("RGB"), np.int32).transpose(2, 0, 1)), None
         values = np.asarray(image)
-        if values.max() > VOID:
-            raise ValueError(f"it holds the value {values.max()}, and a mask's values end at {VOID}")
+        if values.min() < 0 or values.max() >= _COLOUR or (image.mode == "F" and (values % 1).any()):
+            raise ValueError("a mask's values must be whole numbers from 0")
         colours = [0, 0, 0, VOID, VOID, VOID] if image.mode == "1" else image.getpalette()
     palette = None if colours is None else colour_value(*np.resize(colours, (VOID + 1, 3)).T)
-    return values.astype(np.uint8), palette
+    return values.astype(np.int32 if values.max() > VOID else np.uint8), palette
 
 
 @dataclass(frozen=True)
@@ -101,7 +133,5 @@ class MaskScheme:
                 **dict.fromkeys([VOID, *self.void_values], "void"),
                 **dict(zip(self.class_values, self.classes, strict=True)),
             }
-        values = [
-            int(colour_value(*bytes.fromhex(each[1:]))) for each in (*self.class_colors, *self.void_colors)
-        ]
+        values = map(parse_value, (*self.class_colors, *self.void_colors))
         return dict(zip(values, [*self.classes, *["void"] * len(self.void_colors)], strict=True))

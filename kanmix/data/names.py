@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
@@ -17,7 +17,7 @@ _SPLIT_WORDS = {
 }
 _SPLIT_OF = {word: (split, rank) for split, words in _SPLIT_WORDS.items() for rank, word in enumerate(words)}
 _IMAGE_WORDS = {"image", "img", "jpeg", "rgb", "photo", "picture", "original", "input"}
-_LABEL_WORDS = {"mask", "ann", "annotation", "label", "gt", "truth", "segmentation"}
+_LABEL_WORDS = {"mask", "ann", "annotation", "label", "gt", "truth", "segmentation", "trimap"}
 _FILLERS = {"dir", "set", "data", "instance", "class", "png", "ground", "xml", "txt"}
 #: The rank of `train_set` or `val2017`. `train` alone ranks before it, and `seg_train` after.
 PLAIN = 10
@@ -92,26 +92,43 @@ def holds_labels(folder: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _place(folder: str) -> tuple[str, ...]:
+def place_of(folder: str) -> tuple[str, ...]:
+    """What twin folders share: `images/train` goes with `labels/train`, and `JPEGImages` with `Annotations`."""
     return tuple(_own_words(folder))
 
 
-def pair(tree: Tree, images: Iterable[str], labels: Iterable[str], ending: str = "") -> dict[str, str]:
-    """The file among `labels` for each image that has one.
+def name_key(file: str) -> tuple[str, ...]:
+    return normal(stem(file)), *place_of(folder_of(file))
 
-    The two have the same name, but for the suffix and the label's `ending`. Their folders are the same, but for
-    words that say what they hold: `images/train` goes with `labels/train`, and `JPEGImages` with `Annotations`.
-    """
-    by_name: dict[tuple[tuple[str, ...], str], list[str]] = {}
-    for file in labels:
-        by_name.setdefault((_place(folder_of(file)), normal(stem(file))), []).append(file)
-    pairs: dict[str, str] = {}
-    owners: dict[str, str] = {}
-    for image in images if by_name else ():
-        place, name = _place(folder_of(image)), normal(stem(image))
-        if found := by_name.get((place, name)) or by_name.get((place, name + ending)):
-            pairs[image] = found[0]
-            if len(twins := found if found[1:] else {owners.setdefault(found[0], image), image}) > 1:
-                named = " and ".join(sorted(map(tree.path, twins)))
-                raise KanmixError(f"{named} have the same name, so they cannot be paired. Keep one.")
-    return pairs
+
+def _same_name(tree: Tree, files: Iterable[str]) -> KanmixError:
+    named = " and ".join(sorted(map(tree.path, files)))
+    return KanmixError(f"{named} have the same name, so they cannot be paired.")
+
+
+def pair(tree: Tree, images: Mapping[str, Hashable], labels: Mapping[str, Hashable]) -> dict[str, list[str]]:
+    """For each image, the files of labels that have its key, if any do."""
+    by_key: dict[Hashable, list[str]] = {}
+    for file, key in labels.items():
+        by_key.setdefault(key, []).append(file)
+    owners: dict[Hashable, str] = {}
+    for image, key in images.items():
+        if key in by_key and owners.setdefault(key, image) != image:
+            raise _same_name(tree, [owners[key], image])
+    return {image: by_key[key] for key, image in owners.items()}
+
+
+def only_label(tree: Tree, pairs: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    for files in pairs.values():
+        if len(files) > 1:
+            raise _same_name(tree, files)
+    return {image: files[0] for image, files in pairs.items()}
+
+
+def pair_by_name(tree: Tree, images: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """The file of labels of each image that has one: of the same name, in its folder or in a twin of it."""
+    if not labels:
+        return {}
+    photos = [image for image in images if not holds_labels(folder_of(image))] or images  # not their masks
+    keys = ({file: name_key(file) for file in files} for files in (photos, labels))
+    return only_label(tree, pair(tree, *keys))

@@ -1,19 +1,24 @@
-"""Choosing the one reading of a folder."""
+"""From a folder, or a file that describes one, to its one description."""
 
 import os
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from ..errors import KanmixError, listing, unknown
-from .boxes import checked_boxes
-from .description import Description, Sample
-from .folders import Tree, read_tree
-from .formats import FORMATS
-from .mask_values import with_values
-from .text import class_names
+from ..errors import KanmixError, unknown
+from .checks import checked, labelled
+from .description import Description, Part, Sample
+from .doubts.advice import choices, draft, draft_or_blank
+from .doubts.leftovers import unexplained
+from .doubts.likely_masks import mask_layouts
+from .folders import Listed, Tree, read_tree
+from .formats import FORMATS, IN_FILES, IN_NAMES, is_yaml, patterned, read_as, read_yaml
+from .layout import LAYOUT_FILES
 
+Folder = str | os.PathLike[str]
+
+_VOLUMES = (".dcm", ".mha", ".mhd", ".nii", ".nii.gz", ".nrrd")
 _EXPECTED = {
     "classes": "class folders such as train/<class>/*.jpg or <class>/*.jpg, or a list or CSV of file and label",
     "boxes": "a COCO file such as annotations/train.json, YOLO's text files, or Pascal VOC's XML",
@@ -21,142 +26,159 @@ _EXPECTED = {
 }
 
 
-def _read(tree: Tree, name: str) -> Description | None:
-    if reading := tree.once(name, lambda: FORMATS[name].read(tree)):
-        reading.format, reading.task = name, FORMATS[name].task
-        reading.parts = {split: replace(part, source=split) for split, part in sorted(reading.parts.items())}
+def _lacking(tree: Tree, task: str | None, wanted: str, other: Description | None = None) -> KanmixError:
+    """`other` is what the folder holds instead."""
+    if not tree.images:
+        volumes = " Volumes are not read: save their slices as 16-bit PNG or TIFF."
+        return KanmixError(
+            f"There are no images in {tree.root}.{volumes if tree.with_suffix(*_VOLUMES) else ''}"
+        )
+    expected = "; or ".join(text for kind, text in _EXPECTED.items() if task in (None, kind))
+    text = f"{tree.root} does not hold {wanted}. Expected {expected}."
+    if not other:
+        return KanmixError(text + draft_or_blank(tree, task))
+    text += f" It holds {other.task}: name no config, or one for that task."
+    if (task, other.task) == ("classes", "boxes") and (choice := choices(tree, ["folders"])):
+        text += f"\nIf the names of its folders are what to learn, pass{choice}"
+    return KanmixError(text)
+
+
+def _trusted(reading: Description, task: str | None, is_chosen: bool) -> Description:
+    """The description, if the reading accounts for the folder."""
+    tree = reading.tree
+    try:
+        doubt = tree.once((reading, is_chosen), lambda: unexplained(labelled(reading), is_chosen))
+    except KanmixError as error:
+        raise KanmixError(f"{error}{'' if reading.is_users else draft_or_blank(tree, task)}") from None
+    if not doubt:
+        return checked(reading)
+    if reading.is_users:
+        raise KanmixError(
+            f"{tree.path(reading.format)} names no split, so kanmix would hold images out at random.{doubt}\n"
+            "Name the split with {split}, lists or columns. To pool every image, write images: {train: PATTERN}."
+        )
+    if reading.format in IN_FILES and (choice := choices(tree, [reading.format])):
+        doubt += f"\nIf they do not matter, pass{choice}"
+    raise KanmixError(f"{tree.root} is not understood.{doubt}{draft_or_blank(tree, task, reading)}")
+
+
+def _in_files(tree: Tree, task: str | None) -> list[Description]:
+    """A reading in each format that has its labels in files. Boxes or masks show that folders are no classes."""
+    found, faults = [], []
+    for name in IN_FILES:
+        try:
+            reading = read_as(tree, name) if task in (None, "classes", FORMATS[name].task) else None
+            if reading and reading.has_labels:
+                found.append(reading)
+        except KanmixError as error:
+            faults.append(error)
+    if faults:
+        others = choices(tree, [reading.format for reading in found])
+        others = others and f"\nTo read the folder without that, pass{others}"
+        raise KanmixError(f"{faults[0]}{others}{draft(tree, task)}")
+    return found
+
+
+def _recognised(tree: Tree, task: str | None) -> Description:
+    """The names of folders are the labels only where no files hold any."""
+    found = _in_files(tree, task)
+    readings = [reading for reading in found if task in (None, reading.task)]
+    if not found and task in (None, "classes") and (folders := read_as(tree, "folders")):
+        readings = [folders]
+    if not readings:
+        raise _lacking(tree, task, task or "labels", *found[:1])
+    names = sorted([*(reading.format for reading in readings), *readings[0].rivals])
+    if len(names) == 1 or (not found and mask_layouts(tree)):
+        return _trusted(readings[0], task, is_chosen=task in ("boxes", "masks"))
+    options = choices(tree, names)
+    options = options and f" Choose one:{options}"
+    if "subfolders" in names:
+        options += "\nIf the top folders are splits, name them train, val and test."
+    raise KanmixError(
+        f"{tree.root} can be read in several ways ({', '.join(names)}).{options}{draft_or_blank(tree, task)}"
+    )
+
+
+def _named(folder: Folder, task: str | None, data_format: str | None) -> Description | None:
+    """The unchecked reading that the arguments name, by a YAML file or by a format."""
+    path = Path(folder).expanduser()
+    if is_yaml(path.name) and not path.is_dir():
+        if data_format and not is_yaml(data_format):
+            raise KanmixError(
+                f"{path} says how to read the data, so --data-format {data_format} has no effect."
+            )
+        return read_yaml(path.parent.resolve() / path.name, task)
+    if not data_format:
+        return None
+    tree = read_tree(folder)
+    if is_yaml(data_format):
+        return read_yaml(tree.root / data_format, task, tree)
+    if data_format not in FORMATS:
+        raise unknown("data format", data_format, [*IN_NAMES, *IN_FILES])
+    if task not in (None, gives := FORMATS[data_format].task):
+        raise KanmixError(f"The data format {data_format!r} gives {gives}, and this config learns {task}.")
+    if not (reading := read_as(tree, data_format)):
+        raise _lacking(tree, task, FORMATS[data_format].meaning)
     return reading
 
 
-def _choice(reading: Description) -> str:
-    classes = f" ({listing(reading.classes, ', ')})" if reading.classes else ""
-    return f"\n  --data-format {reading.format}: {FORMATS[reading.format].meaning}{classes}"
+def _own_file(tree: Tree) -> str | None:
+    return next((name for name in LAYOUT_FILES if name in tree.files), None)
 
 
-def _has_labels(reading: Description) -> bool:
-    return (
-        bool(reading.classes)
-        if reading.task == "classes"
-        else any(s.objects or s.mask for s in reading.samples)
-    )
-
-
-def _outranks(first: Description, second: Description) -> bool:
-    """Whether `second` only takes for classes the folders that the images of `first` happen to be kept in."""
-    is_unrelated = set(first.classes).isdisjoint(second.classes) or first.has_splits > second.has_splits
-    is_fuller = len(second.classes) < 2 and (len(first.classes) > 1 or first.task != "classes")
-    is_by_folders = second.task == "classes" and second.format != "lists"
-    return is_by_folders and first is not second and (is_fuller or (first.is_explicit and is_unrelated))
-
-
-def _covers(first: Description, second: Description) -> bool:
-    """Whether `first` holds every labelled split of `second`, unchanged."""
-    labelled = {
-        split: part for split, part in second.parts.items() if any(s.is_labelled for s in part.samples)
-    }
-    return all(
-        split in first.parts and first.parts[split].samples == part.samples
-        for split, part in labelled.items()
-    )
-
-
-def _distinct(readings: Sequence[Description]) -> list[Description]:
-    readings = [each for each in readings if not any(_outranks(other, each) for other in readings)]
-    kept: list[Description] = []
-    for reading in readings:
-        if not any(_covers(other, reading) for other in kept):
-            kept = [*(other for other in kept if not _covers(reading, other)), reading]
-    return kept
-
-
-def _fits(reading: Description | None, classes: Sequence[str]) -> bool:
-    return bool(reading and reading.classes and set(reading.classes) <= set(classes))
-
-
-def readings_of(
-    tree: Tree, task: str | None = None, data_format: str | None = None, classes: Sequence[str] = ()
-) -> list[Description]:
-    """The different ways in which the folder may be meant, with the images that have no label, and unchecked."""
-    # Boxes or masks may show that a classifier's class folders are none.
-    names = [
-        name for name in FORMATS if task in (None, "classes", FORMATS[name].task) and FORMATS[name].is_tried
-    ]
-    readings: list[Description] = []
-    faults = []
-    for name in [data_format] if data_format else names:
-        try:
-            readings += filter(None, [_read(tree, name)])
-        except KanmixError as error:
-            faults.append(error)
-    known = [reading for reading in readings if reading.task == task and _fits(reading, classes)]
-    likely = [reading for reading in readings if reading.is_likely or data_format]
-    found = _distinct(
-        [each for each in known if each in likely] or known or list(filter(_has_labels, likely))
-    )
-    if faults:
-        others = "".join(_choice(each) for each in found if each.classes[1:] or each.task != "classes")
-        raise KanmixError(f"{faults[0]}" + f"\nTo read the folder without that, pass{others}" * bool(others))
-    if suited := [reading for reading in found or likely[:1] if task in (None, reading.task)]:
-        return suited
-    wanted = FORMATS[data_format].meaning if data_format else task
-    lack = f"{tree.root} does not hold {wanted}" if tree.images else f"There are no images in {tree.root}"
-    other = f" It holds {found[0].task}: name no config, or one for that task." if found else ""
-    forced = "".join(_choice(each) for each in likely if each.task == task and each.classes[1:])
-    raise KanmixError(f"{lack}.{other} {_expected(task)}" + f"\nOr pass{forced}" * bool(forced))
-
-
-def _expected(task: str | None) -> str:
-    return f"Expected {'; or '.join(text for kind, text in _EXPECTED.items() if task in (None, kind))}."
-
-
-def _check_spellings(tree: Tree, classes: Sequence[str]) -> None:
-    """Labels that are typed by hand."""
-    first: dict[str, str] = {}
-    for name in classes:
-        if (
-            other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        ) != name:
-            raise KanmixError(
-                f"The labels {other!r} and {name!r} may be one class or two. Spell them alike, or name every class "
-                f"in {tree.path('classes.txt')}."
-            )
-
-
-def _checked(reading: Description, task: str | None) -> Description:
-    tree, parts = reading.tree, {}
-    for split, part in reading.parts.items():
-        samples = [sample for sample in part.samples if sample.is_labelled]
-        if split == "test" and "train" in reading.parts and reading.task == "classes":
-            samples *= any(sample.label in reading.classes for sample in samples)  # such as test/unknown/
-        if samples:
-            parts[split] = replace(part, samples=samples)
-        elif split != "test" or len(reading.parts) == 1:
-            raise KanmixError(
-                f"{part.origin} has no class folders, and no labels. {_expected(task)}{reading.not_understood()}"
-            )
-    if reading.format == "lists" and not class_names(tree).files:
-        _check_spellings(tree, reading.classes)
-    if reading.task == "boxes":
-        parts = {split: checked_boxes(tree, part) for split, part in parts.items()}
-    description = replace(reading, parts=parts)
-    return with_values(description, class_names(tree)) if reading.task == "masks" else description
-
-
-def _without_labels(reading: Description) -> Description:
-    parts = {
-        split: replace(part, samples=[Sample(each.file, spelling=each.spelling) for each in part.samples])
-        for split, part in reading.parts.items()
-    }
-    return Description(reading.tree, parts, [], reading.has_splits, format=reading.format, task="images")
-
-
-def _images(folder: str | os.PathLike[str], data_format: str | None, classes: Sequence[str]) -> Description:
-    """For a job that needs no labels, and reports an accuracy where there are classes."""
+def _as_settled(tree: Tree, task: str | None, settled: str, classes: Sequence[str]) -> Description | None:
+    """In a run's format, if that gives no other classes than the run's. A kanmix.yaml comes before a format."""
     with suppress(KanmixError):
-        return describe(folder, "classes", data_format, classes)
-    tree = read_tree(folder)
-    reading = readings_of(tree, None, data_format)[0]
-    return tree.once((reading, "images"), lambda: _without_labels(reading))
+        reading = _named(Listed.of(tree), task, settled) if is_yaml(settled) or not _own_file(tree) else None
+        if reading and reading.tree is tree:
+            is_known = reading.classes and set(reading.classes) <= set(classes)
+            return reading if is_known or reading.task == "masks" else None
+    return None
+
+
+def _with_labels(
+    folder: Folder, task: str | None, data_format: str | None, classes: Sequence[str], settled: str | None
+) -> Description:
+    if not (reading := _named(folder, task, data_format)):
+        tree = read_tree(folder)
+        reading = _as_settled(tree, task, settled, classes) if settled and classes else None
+        if not (reading := reading or _named(Listed.of(tree), task, _own_file(tree))):
+            return _recognised(tree, task)
+    if is_yaml(reading.format) and not reading.has_labels:
+        raise KanmixError(
+            f"{reading.tree.path(reading.format)} gives no image a label. It needs {{class}} in a pattern, a class "
+            "in columns, masks or boxes."
+        )
+    is_of_saved_runs = not is_yaml(reading.format) and reading.format not in (*IN_NAMES, *IN_FILES)
+    if is_of_saved_runs or (data_format and data_format == settled):
+        return checked(reading)
+    return _trusted(reading, task, is_chosen=True)
+
+
+def _any_reading(tree: Tree) -> Description:
+    """For a job that needs only the images and their splits."""
+    for name in [*IN_FILES, "folders"]:
+        with suppress(KanmixError):
+            if (reading := read_as(tree, name)) and reading.task == "classes" and mask_layouts(tree):
+                return replace(patterned.read(tree, mask_layouts(tree)[0].but(unpaired="skip")), format="")
+            if reading:
+                return reading
+    raise _lacking(tree, None, "images")
+
+
+def _without_labels(folder: Folder, data_format: str | None) -> Description:
+    reading = _named(folder, None, None if data_format == "images" else data_format)
+    if not reading:
+        tree = read_tree(folder)
+        reading = _named(Listed.of(tree), None, _own_file(tree)) or _any_reading(tree)
+    parts = {
+        split: Part(
+            [Sample(s.file, group=s.group, spelling=s.spelling) for s in part.samples], part.origin, split
+        )
+        for split, part in sorted(reading.parts.items())
+    }
+    name = reading.format if data_format not in (None, "images") or is_yaml(reading.format) else "images"
+    return Description(reading.tree, parts, [], reading.has_splits, format=name, task="images")
 
 
 def describe(
@@ -166,14 +188,17 @@ def describe(
     classes: Sequence[str] = (),
     settled: str | None = None,
 ) -> Description:
-    """The one description of a folder of labelled images. Where two are possible, an error names both.
+    """The one description of a folder of labelled images, or of what a kanmix.yaml or a data.yaml names.
+
+    A folder with no such file is read only if one layout accounts for it. If not, the error offers a kanmix.yaml.
 
     Args:
         task: 'classes', 'boxes' or 'masks'. By default the folder tells it. 'images' gives the classes where
             the folder has them, and otherwise its images with no labels, under that task.
-        data_format: one of `FORMATS`, to choose between readings.
-        classes: those of a run. A reading that gives no others comes first.
-        settled: the format of that run, which is taken without question if it gives no other classes.
+        data_format: one of `FORMATS`, or the path of a YAML file from the folder.
+        classes: those of a run.
+        settled: the format of that run, which is taken if it gives no other classes. If it is `data_format` too,
+            files that it leaves unexplained do not matter.
 
     Examples:
         >>> from pathlib import Path
@@ -185,20 +210,8 @@ def describe(
         >>> description.task, description.classes
         ('classes', ['cat', 'dog'])
     """
-    if data_format is not None and data_format not in FORMATS:
-        raise unknown("data format", data_format, FORMATS)
-    if task == "images":
-        return _images(folder, data_format, classes)
-    if data_format and task not in (None, gives := FORMATS[data_format].task):
-        raise KanmixError(f"The data format {data_format!r} gives {gives}, and this config learns {task}.")
-    tree = read_tree(folder)
+    if task != "images":
+        return _with_labels(folder, task, data_format, classes, settled)
     with suppress(KanmixError):
-        if classes and settled in FORMATS and not data_format and _fits(_read(tree, str(settled)), classes):
-            data_format = settled
-    reading, *others = readings_of(tree, task, data_format, classes)
-    if others:
-        choices = "".join(map(_choice, [reading, *others]))
-        if others[0].format in ("top-folders", "subfolders"):
-            choices += "\nIf the top folders are splits, name them train, val and test."
-        raise KanmixError(f"{tree.root} can be read in several ways. Choose one:{choices}")
-    return tree.once(reading, lambda: _checked(reading, task))
+        return _with_labels(folder, "classes", data_format, classes, settled)
+    return _without_labels(folder, data_format)

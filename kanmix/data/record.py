@@ -46,17 +46,17 @@ class TrainedImages:
 def content_digest(description: Description, part: Part, meaning: Any) -> str:
     """Of the images and their labels, whatever their names, their order or their place."""
     tree = description.tree
-    tree.digests([sample.mask for sample in part.samples if sample.mask])
+    tree.digests([mask for sample in part.samples for mask in sample.masks])
     lines = []
     for sample, digest in zip(part.samples, tree.digests(part.files), strict=True):
         objects = [
             [each.get(key) for key in ("name", "bbox", "iscrowd", "segmentation")]
             for each in sample.objects or ()
         ]
-        lines.append(f"{digest} {sample.label or (tree.digest(sample.mask) if sample.mask else objects)}")
-    return hashlib.sha256("\n".join([repr(meaning), *sorted(lines)]).encode(errors="replace")).hexdigest()[
-        :32
-    ]
+        masks = " ".join(f"{tree.digest(mask)}{description.painted.get(mask, '')}" for mask in sample.masks)
+        lines.append(f"{digest} {sample.label or masks or objects}")
+    text = "\n".join([repr(meaning), *sorted(lines)])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
 def in_full(description: Description, used: Mapping[str, Part], classes: Sequence[str]) -> dict[str, Any]:
@@ -65,7 +65,8 @@ def in_full(description: Description, used: Mapping[str, Part], classes: Sequenc
         name: dict(
             origin=part.origin,
             files={
-                sample.file: sample.label or sample.mask or sorted(sample.labels) for sample in part.samples
+                sample.file: sample.label or " + ".join(sample.masks) or sorted(sample.labels)
+                for sample in part.samples
             },
         )
         for name, part in used.items()

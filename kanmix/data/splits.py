@@ -5,46 +5,67 @@ import os
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from ..errors import KanmixError, listing, unknown
 from .description import Description, Part, Sample, is_systematic
 from .folders import Tree
 from .names import normal
 
-#: A split that trains can be divided, to choose between runs: into a part that still trains, and one that scores.
-DIVISIONS = {"train": ("fit", "tune"), "fit": ("inner_fit", "inner_tune")}
 SPLITS = ("train", "val", "test", "all", "fit", "tune", "inner_fit", "inner_tune")
 TRAINING_SPLITS = ("train", "fit", "inner_fit")
+#: A split that trains can be divided, to choose between runs: into a part that still trains, and one that scores.
+DIVISIONS = {"train": ("fit", "tune"), "fit": ("inner_fit", "inner_tune")}
 HELD_OUT_SHARE = 0.2
 
 
 def _hold_out(part: Part, seed: int, is_held: bool, reason: str) -> Part:
-    """Of each class a share, or all but that. An image with several goes by its rarest.
+    """A fifth of each class if `is_held`, and otherwise the rest.
 
+    The images of a group stay together. An image or a group with several classes counts for its rarest.
     Saved runs depend on this rule: it goes by a hash of the path, so that moving the folder changes nothing.
     """
 
     def name(sample: Sample) -> str:
         return sample.spelling or sample.file
 
-    def draw(sample: Sample) -> bytes:
-        path = normal(name(sample) if os.path.isabs(name(sample)) else f"/{name(sample)}")
-        return hashlib.sha256(f"{seed}{path}".encode(errors="replace")).digest()
+    def draw(unit: list[Sample]) -> bytes:
+        path = unit[0].group or name(unit[0])
+        return hashlib.sha256(f"{seed}{normal(os.path.join('/', path))}".encode(errors="replace")).digest()
 
+    units: dict[str | int, list[Sample]] = {}
+    for index, sample in enumerate(part.samples):
+        units.setdefault(sample.group or index, []).append(sample)
     counts = Counter(label for sample in part.samples for label in sample.labels)
-    groups: dict[object, list[Sample]] = {}
-    for sample in part.samples:
-        rarest = min(sample.labels, key=lambda label: (counts[label], label), default=None)
-        groups.setdefault(rarest, []).append(sample)
+    by_class: dict[object, list[list[Sample]]] = {}
+    for unit in units.values():
+        labels = (label for sample in unit for label in sample.labels)
+        by_class.setdefault(min(labels, key=lambda label: (counts[label], label), default=None), []).append(
+            unit
+        )
+    kind = "group" if any(sample.group for sample in part.samples) else "image"
+    if all(len(each) == 1 for each in by_class.values()):
+        raise KanmixError(f"{part.origin} has no {kind} left to hold out ({reason}): no class has two.")
     samples = []
-    for group in groups.values():
-        count = max(1, round(HELD_OUT_SHARE * len(group))) if group[1:] else 0
-        group.sort(key=draw)
-        samples += group[:count] if is_held else group[count:]
-    if all(len(group) == 1 for group in groups.values()):
-        raise KanmixError(f"{part.origin} has no image left to hold out ({reason}): no class has two.")
-    how = f"{reason}, so {HELD_OUT_SHARE if is_held else 1 - HELD_OUT_SHARE:.0%} of each class, chosen with seed {seed}"
-    return replace(part, samples=sorted(samples, key=name), origin=f"{part.origin} ({how})")
+    for each in by_class.values():
+        count = max(1, round(HELD_OUT_SHARE * len(each))) if each[1:] else 0
+        each.sort(key=draw)
+        samples += [sample for unit in (each[:count] if is_held else each[count:]) for sample in unit]
+    share = f"{HELD_OUT_SHARE if is_held else 1 - HELD_OUT_SHARE:.0%} of {'the groups of ' if kind == 'group' else ''}"
+    origin = f"{part.origin} ({reason}, so {share}each class, chosen with seed {seed})"
+    return replace(part, samples=sorted(samples, key=name), origin=origin)
+
+
+def check_groups(description: Description) -> None:
+    """A split that the folder states is never changed, so one that divides a group is refused."""
+    groups = {split: {s.group for s in part.samples if s.group} for split, part in description.parts.items()}
+    for first, second in combinations(groups, 2):
+        if shared := groups[first] & groups[second]:
+            raise KanmixError(
+                f"{len(shared):,} groups have images in both {first} and {second}, so a score would be too good: "
+                f"{listing(shared)}. Correct the split, or give every image as train, as in "
+                "images: {train: PATTERN}, to have whole groups held out."
+            )
 
 
 def own_split(description: Description, name: str, seed: int) -> Part:
@@ -112,7 +133,14 @@ def _without(tree: Tree, part: Part, are_trained: Iterable[bool], is_folders_own
             f"{tree.path(files[0])}, so its score would mean nothing. Remove them from one of the two splits."
         )
     note = f"{len(copies):,} images of {part.origin} are training images too, and are not scored: {listing(files)}"
-    return replace(part, samples=samples, notes=(*part.notes, *[note] * bool(copies)))
+    return replace(part, samples=samples, notes=(*part.notes, note) if copies else part.notes)
+
+
+def _are_seen(tree: Tree, part: Part, trained_on: Container[int]) -> list[bool]:
+    """Whether each image was trained on, or another of its group was."""
+    seen = list(zip(part.samples, (digest in trained_on for digest in tree.digests(part.files)), strict=True))
+    groups = {sample.group for sample, is_seen in seen if is_seen and sample.group}
+    return [is_seen or sample.group in groups for sample, is_seen in seen]
 
 
 def take_split(
@@ -126,7 +154,7 @@ def take_split(
 
     'test' is the test split and 'val' the validation split; where the folder has only one of them, both are that;
     where it has neither, a held-out part. 'all' is 'test', but in a folder with no splits every image. 'fit' and
-    'tune' divide 'train', for choices that must not see 'val'.
+    'tune' divide 'train', for choices that must not see 'val'. 'inner_fit' and 'inner_tune' divide 'fit'.
 
     Args:
         trained_on: the digests of the images that a checkpoint was trained on, to go by in place of the folder's
@@ -141,9 +169,7 @@ def take_split(
     if name in TRAINING_SPLITS:
         return _check_labels_agree(tree, part)
     if trained_on is not None:
-        unseen = _without(
-            tree, part, (d in trained_on for d in tree.digests(part.files)), part.source != "train"
-        )
+        unseen = _without(tree, part, _are_seen(tree, part, trained_on), part.source != "train")
         if is_pooled and (seen := len(part.samples) - len(unseen.samples)):
             unseen = replace(
                 unseen, origin=f"{part.origin} (all but the {seen:,} trained on)", notes=part.notes
@@ -151,9 +177,8 @@ def take_split(
         part = unseen
         tree.check_images(part.files[verified] if verified else [])
     elif "train" in parts and part is not parts["train"]:
-        training = own_split(
-            description, {tune: fit for fit, tune in DIVISIONS.values()}.get(name, "train"), seed
-        )
+        trained = {tune: fit for fit, tune in DIVISIONS.values()}.get(name, "train")
+        training = own_split(description, trained, seed)
         part = _without(tree, part, are_copies(tree, part.files, training.files), part.source != "train")
     if (
         part.source == "test"
@@ -179,6 +204,6 @@ def check_can_learn(description: Description, part: Part) -> None:
     if description.task == "classes" and len(labels) < 2:
         raise KanmixError(
             f"{part.origin} must hold two or more classes to learn from, not only {listing(labels)}. "
-            "Expected a folder for each class, or a list with a path and a label on each line."
+            "Expected a folder for each class, a list with a path and a label on each line, or a kanmix.yaml."
             + description.not_understood()
         )

@@ -7,11 +7,15 @@ from pathlib import Path
 
 from ..errors import KanmixError
 from .folders import Tree, is_image_name
+from .images import IMAGE_SUFFIXES
 from .names import normal, words
 
 #: A line's number in its file, and its cells.
 Row = tuple[int, list[str]]
 SEPARATORS = ",;\t|"
+NAME_AND_REST = re.compile(
+    rf"[\"']?(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\"']?(?:\s+(.*))?", re.IGNORECASE
+)
 _NAME_FILES = (
     r"(.*/)?(classes\.txt|class_names\.txt|labelmap\.txt|_?classes\.csv|class_dict\.csv|[^/]*\.names)"
 )
@@ -34,6 +38,12 @@ def read_lines(path: str) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
     lines = enumerate(read_text(path).split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
+
+
+def first_cell(line: str) -> str:
+    """The name that a line starts with. One with spaces must end with an image's suffix."""
+    cell = re.split(f"[{SEPARATORS}]", line)[0].strip()
+    return found[1] if (found := NAME_AND_REST.fullmatch(cell)) else re.split(r"\s", cell)[0].strip("\"'")
 
 
 def plain_cell(cell: str) -> str:
@@ -74,20 +84,17 @@ def _names_in_table(path: str) -> ClassNames | None:
     first = next(
         (i for i, (_, cells) in enumerate(rows) if cells[1:] and any(map(str.isdecimal, cells))), None
     )
-    if first is None or any(
-        is_image_name(cell) for _, cells in rows for cell in cells
-    ):  # that is a label list
+    is_label_list = any(is_image_name(cell) for _, cells in rows for cell in cells)
+    if first is None or is_label_list:
         return None
     header = dict(enumerate(rows[first - 1][1] if first else ()))
     numeric = [column for column, cell in enumerate(rows[first][1]) if cell.isdecimal()]
     texts = [column for column, cell in enumerate(rows[first][1]) if cell and column not in numeric]
     name = min(texts, key=lambda c: not {"class", "name", "label"} & set(words(header.get(c, ""))), default=0)
     channels = {header.get(column, "").lower()[:1]: column for column in numeric}
-    rgb = (
-        [channels[each] for each in "rgb"]
-        if channels.keys() >= set("rgb")
-        else numeric[-3:] * (len(numeric) > 2)
-    )
+    rgb = numeric[-3:] if len(numeric) > 2 else []
+    if channels.keys() >= set("rgb"):
+        rgb = [channels[each] for each in "rgb"]
     number = [column for column in numeric if column not in rgb]
     names = ClassNames(is_counted=not number)
     for index, (line, cells) in enumerate(rows[first:]):
@@ -97,7 +104,8 @@ def _names_in_table(path: str) -> ClassNames | None:
                 f"{path}, line {line}: expected a name with its number, or with red, green and blue."
             )
         names.by_number[int(cells[number[0]]) if number else index] = cells[name]
-        names.by_colour.update({tuple(int(cells[column]) for column in rgb): cells[name]} if rgb else {})
+        if rgb:
+            names.by_colour[tuple(int(cells[column]) for column in rgb)] = cells[name]
     names.by_number = dict(sorted(names.by_number.items()))
     return names
 
@@ -107,13 +115,16 @@ def _names_in_lines(path: str) -> ClassNames | None:
     lines = {number: line for number, line in read_lines(path) if line != "__ignore__"}
     if path.lower().endswith("labelmap.txt") and any(":" in line for line in lines.values()):
         names = ClassNames()
-        for number, line in ((number, line) for number, line in lines.items() if not line.startswith("#")):
+        for number, line in lines.items():
+            if line.startswith("#"):
+                continue
             if not (match := re.fullmatch(_NAME_AND_COLOUR, line)):
                 raise KanmixError(
                     f"{path}, line {number}: expected a name and a colour, such as road:128,64,128"
                 )
             names.by_number[len(names.by_number)] = match[1]
-            names.by_colour.update({tuple(map(int, match.groups()[1:])): match[1]} if match[2] else {})
+            if match[2]:
+                names.by_colour[tuple(map(int, match.groups()[1:]))] = match[1]
         return names
     numbered = {int(m[1]): m[2] for line in lines.values() if (m := re.fullmatch(_NUMBER_AND_NAME, line))}
     if numbered and len(numbered) == len(lines) and min(numbered) <= 1:
@@ -135,8 +146,8 @@ def class_names(tree: Tree) -> ClassNames:
     if not nearest:
         return ClassNames()
     names = found[nearest[0]]
-    for other in (file for file in nearest if found[file] != names):
-        raise KanmixError(f"{tree.path(nearest[0])} and {tree.path(other)} name the classes differently.")
+    if others := [file for file in nearest if found[file] != names]:
+        raise KanmixError(f"{tree.path(nearest[0])} and {tree.path(others[0])} name the classes differently.")
     names.files = [file for file in found if found[file] == names]
     return names
 

@@ -68,6 +68,14 @@ def source_datasets(dataset: Any) -> Iterator[Any]:
         yield from source_datasets(each)
 
 
+def validates_on_test(runner: Any) -> bool:
+    """Whether a run's validation images are its folder's test split, on which nothing may be chosen."""
+    dataset = getattr(getattr(runner.val_loop, "dataloader", None), "dataset", None)
+    return any(
+        isinstance(each, FolderSplit) and each.part.source == "test" for each in source_datasets(dataset)
+    )
+
+
 @DATASETS.register_module()
 class ImageFolder(FolderSplit, BaseDataset):
     """A split of a user's folder of labelled images. For the other arguments, see `FolderSplit.take`.
@@ -91,9 +99,9 @@ class ImageFolder(FolderSplit, BaseDataset):
     ) -> None:
         self.needs_labels = needs_labels
         task = "classes" if needs_labels else "images"
-        description = describe(data_root, task, data_format, classes or ())
+        description = describe(data_root, task, data_format, classes or (), settled=data_format)
         kwargs = self.take(description, split, split_seed, verify, **kwargs)
-        self.meaning = list(classes or description.classes)
+        self.meaning = list(classes or (description.classes if needs_labels else ()))
         # For a checkpoint that has no record of its data, this tells the folder that it was trained on.
         metainfo = dict(folders=[str(description.tree.root)], **kwargs.pop("metainfo", {}))
         BaseDataset.__init__(self, ann_file="", metainfo=metainfo, classes=self.meaning or None, **kwargs)

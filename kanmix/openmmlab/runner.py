@@ -30,6 +30,7 @@ from ..version import __version__
 from .compat.build_errors import registered_names
 from .compat.precise_boxes import keep_boxes_precise
 from .config import config_text, custom_imports, plugins_of, with_formatting
+from .dense.crowds import CrowdHook
 from .hooks import KANLayoutHook, SafeCheckpointHook
 from .hooks.data_record import DataRecordHook
 from .hooks.report import ReportHook, is_worth_showing
@@ -106,6 +107,7 @@ class KanmixRunner(Runner):
         super().register_default_hooks(hooks)
         for hook in (StepSeedHook(), FiniteLossHook(), KANLayoutHook(), ReportHook(), DataRecordHook()):
             self.register_hook(hook)
+        self.register_hook(CrowdHook())
         self.register_hook(StartHook())
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:

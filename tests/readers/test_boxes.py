@@ -7,12 +7,16 @@ import dense_data
 import pytest
 import torch
 from dense_data import COLOURS, build_dataset, scenes, write_coco, write_files
+from mmengine.config import ConfigDict
 from mmengine.registry import METRICS
+from mmengine.structures import InstanceData
 from PIL import ExifTags, Image
 from run_cases import config_for
 
 from kanmix import KanmixError
+from kanmix.checkpoints.upgrade.readings import AS_IN_0_3_0
 from kanmix.data.reader import describe
+from kanmix.openmmlab.dense.crowds import spare_crowds
 from kanmix.recipes.data import held_out
 
 pytest.importorskip("mmdet")
@@ -205,7 +209,7 @@ def yolo_text(size, boxes, outlines=False):
 def voc_text(size, boxes):
     objects = "".join(
         f"<object><name>{name}</name><difficult/><part><name>lid</name></part><bndbox><xmin>{x + w}.0</xmin>"
-        f"<ymin>{y}</ymin><xmax>{x}</xmax><ymax>{y + h}</ymax></bndbox></object>"
+        f"<ymin>{y + 1}</ymin><xmax>{x + 1}</xmax><ymax>{y + h}</ymax></bndbox></object>"
         for name, (x, y, w, h) in zip(COLOURS, boxes, strict=True)
     )
     return (
@@ -345,12 +349,14 @@ def test_in_yolo_an_image_without_a_text_file_shows_nothing_and_one_folder_is_no
             "0.txt, line 1: class 2 is not among 0 to 1",
         ),
         ("Ultralytics", "labels/val/0.txt", "\n0 0.5 0.5 0.1 0.1 0.93", "0.txt, line 2: expected"),
-        ("Ultralytics", "labels/val/0.txt", "0 30 20 9 9\n" * 3, "3 of the 9 boxes leave their image"),
+        ("Ultralytics", "labels/val/0.txt", lines("0 3{} 20 9 9"), "4 of the 10 boxes leave their image"),
+        ("Ultralytics", "data.yaml", "train: [images/train, images/night]\nnc: 2", "names images/night"),
+        ("Ultralytics", "data.yaml", "nc: 3\nnames: [a, b]", "nc is 3, but 2"),
         ("Ultralytics", "data.yaml", "names: [a", "Cannot read .*data.yaml"),
         ("Roboflow's VOC", "val/0.xml", "<annotation>", "0.xml is not XML"),
         ("Roboflow's VOC", "val/9.xml", "<annotation/>", "no image of the same name.*9.xml"),
         ("Roboflow's VOC", "val/0.xml", "<annotation><object/></annotation>", "lacks a number"),
-        ("Roboflow's VOC", "val/0.txt", "0 0.5 0.5 0.1 0.1", "(?s)several ways.*format yolo.*format voc"),
+        ("Roboflow's VOC", "val/0.txt", "0 0.5 0.5 0.1 0.1", "(?s)several ways .voc, yolo.*format voc"),
     ],
 )
 def test_a_faulty_export_is_named(name, file, text, message, tmp_path):
@@ -366,11 +372,114 @@ def test_a_classifier_does_not_take_the_folders_of_boxes_for_classes(tmp_path):
     assert describe(tmp_path, "classes", "folders").classes == ["day", "night"]
 
 
-def test_boxes_inside_class_folders_are_two_readings(tmp_path):
+def test_a_classifier_is_offered_the_class_folders_that_boxes_lie_in(tmp_path):
     export(tmp_path, "{}/{}.png", "{}/{}.txt", yolo_text, {}, splits=["cats", "dogs"])
-    with pytest.raises(KanmixError, match=r"(?s)--data-format folders.*--data-format yolo"):
-        describe(tmp_path)
-    assert [describe(tmp_path, task).classes for task in ("classes", "boxes")] == [
-        ["cats", "dogs"],
-        ["0", "1"],
+    assert describe(tmp_path).classes == ["0", "1"]
+    with pytest.raises(KanmixError, match=r"--data-format folders.*cats, dogs"):
+        describe(tmp_path, "classes")
+
+
+@pytest.mark.parametrize(
+    "file, text, counts",
+    [
+        ("set/data.yaml", "train: images/a\nvalidation: images/b\nnc: 2", dict(train=4, val=4)),
+        ("data.yaml", "path: set\ntrain: [images/a, images/b]\nval: images/c\nnc: 2", dict(train=8, val=4)),
+        ("set/data.yaml", "path: ../datasets/x\ntrain: images/a\nval: images/c\nnc: 2", dict(train=4, val=4)),
+        ("cfg/my.yaml", "path: ../set\ntrain: images/a\nval: images/b\nnc: 2", dict(train=4, val=4)),
+        ("set/data.yaml", "train: images/a\nval: images/b\ntest: images/b\nnc: 2", dict(train=4, test=4)),
+    ],
+)
+def test_a_data_yaml_is_read_as_ultralytics_reads_it(file, text, counts, tmp_path):
+    def twice(size, boxes):
+        return yolo_text(size, boxes) + "\n" + yolo_text(size, boxes)
+
+    export(tmp_path, "set/images/{}/{}.png", "set/labels/{}/{}.txt", twice, {file: text}, splits="abc")
+    given = describe(tmp_path / file)
+    for found in (
+        given,
+        describe((tmp_path / file).parent),
+        describe(given.tree.root, "boxes", given.format),
+    ):
+        assert {split: len(part.samples) for split, part in found.parts.items()} == counts
+        assert found.classes == ["class_0", "class_1"] and {len(s.objects) for s in found.samples} == {2}
+
+
+def test_every_year_of_voc_has_its_lists_and_its_masks_are_no_images(tmp_path):
+    lists = {"2007": dict(train="0", val="1", test="2\n3"), "2012": dict(trainval="0\n1\n2", val="2")}
+    files = {
+        f"VOC{y}/ImageSets/Main/{split}.txt": text for y, own in lists.items() for split, text in own.items()
+    }
+    files["VOC2012/SegmentationClass/0.png"] = None
+    export(tmp_path, "VOC{}/JPEGImages/{}.png", "VOC{}/Annotations/{}.xml", voc_text, files, splits=lists)
+    found = {k: [f[3:7] + f[-5] for f in part.files] for k, part in describe(tmp_path, "boxes").parts.items()}
+    assert found == dict(train=["20070", "20120", "20121"], val=["20071", "20122"], test=["20072", "20073"])
+
+
+@pytest.mark.parametrize("name", ["Ultralytics", "Roboflow's VOC", "COCO"])
+def test_a_kanmix_yaml_names_boxes_of_each_kind(name, tmp_path):
+    if name == "COCO":
+        write_coco(tmp_path)
+        images, boxes = "{split}/day/*", "annotations/{split}.json"
+    else:
+        export(tmp_path, *EXPORTS[name])
+        images, boxes = (pattern.format("{split}", "{id}") for pattern in EXPORTS[name][:2])
+    write_files(tmp_path, {"kanmix.yaml": f'images: "{images}"\nboxes: "{boxes}"\nclasses: [red, blue]'})
+    assert_reads_the_generated_boxes(pointed_at(tmp_path))
+
+
+def test_a_run_of_0_3_0_keeps_its_boxes_and_its_splits(tmp_path):
+    """The values are those that the release gives."""
+    lists = {
+        f"VOC{year}/ImageSets/Main/{split}.txt": str(n)
+        for year in "78"
+        for n, split in enumerate(["train", "val"])
+    }
+    export(
+        tmp_path / "a", "VOC{}/JPEGImages/{}.png", "VOC{}/Annotations/{}.xml", voc_text, lists, splits="78"
+    )
+    found = describe(tmp_path / "a", "boxes", AS_IN_0_3_0["voc"])
+    assert [part.files for part in found.parts.values()] == [
+        ["VOC7/JPEGImages/0.png"],
+        ["VOC7/JPEGImages/1.png"],
     ]
+    x, y, w, h = next(scenes(0))[2][0]
+    assert found.samples[0].objects[0]["bbox"] == [x + 1, y + 1, w - 1, h - 1]
+    others = {
+        "data.yaml": "train: images/a\nval: images/b\nnc: 2",
+        "labels/a/0.txt": "0 0.5 0.5 0.2 0.2\n" * 2,
+    }
+    export(tmp_path / "b", "images/{}/{}.png", "labels/{}/{}.txt", yolo_text, others, splits="ab")
+    found = describe(tmp_path / "b", "boxes", AS_IN_0_3_0["yolo"])
+    assert list(found.parts) == ["train"] and [each["name"] for each in found.samples[0].objects] == [
+        "0",
+        "0",
+    ]
+
+
+@pytest.mark.parametrize("has_object", [False, True])
+def test_anchors_on_a_crowd_are_not_background(has_object):
+    from mmdet.models import RetinaHead
+
+    head = RetinaHead(
+        1,
+        4,
+        stacked_convs=1,
+        feat_channels=4,
+        train_cfg=ConfigDict(
+            assigner=dict(type="mmdet.MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4),
+            allowed_border=-1,
+            pos_weight=-1,
+        ),
+        anchor_generator=dict(type="mmdet.AnchorGenerator", strides=[8], ratios=[1], scales=[1]),
+        bbox_coder=dict(type="mmdet.DeltaXYWHBBoxCoder"),
+        loss_cls=dict(type="mmdet.FocalLoss"),
+        loss_bbox=dict(type="mmdet.L1Loss"),
+    )
+    anchors = torch.tensor([[0, 0, 8, 8], [8, 0, 16, 8], [17, 0, 25, 8], [40, 0, 48, 8]]).float()
+    objects = InstanceData(bboxes=anchors[: int(has_object)], labels=torch.zeros(int(has_object)).long())
+    crowd = InstanceData(bboxes=torch.tensor([[0.0, 0, 20, 20]]))
+    spare_crowds(head)
+    weights = head._get_targets_single(
+        anchors, torch.ones(4).bool(), objects, dict(img_shape=(48, 48)), crowd
+    )[1]
+    assert weights.tolist() == [has_object, 0, 1, 1]

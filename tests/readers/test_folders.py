@@ -130,7 +130,13 @@ def test_a_class_may_sound_like_a_split_or_like_masks(classes, tmp_path):
             {"folders": ["holdout", "learn"], "subfolders": ["a", "b"]},
         ),
         (
-            ["bus/0.png", "train/steam/0.png", "train/diesel/0.png"],
+            [
+                "bus/0.png",
+                "train/steam/0.png",
+                "train/steam/1.png",
+                "train/diesel/0.png",
+                "train/diesel/1.png",
+            ],
             {"folders": ["diesel", "steam"], "top-folders": ["bus", "train"]},
         ),
     ],
@@ -141,7 +147,7 @@ def test_two_readings_are_both_named_and_either_can_be_chosen(files, readings, t
     for name, classes in readings.items():
         assert f"--data-format {name}: " in str(error.value) and f"({', '.join(classes)})" in str(error.value)
         assert describe(tmp_path, data_format=name).classes == classes
-        assert describe(tmp_path, "classes", classes=classes).classes == classes  # as a run's classes choose
+        assert describe(tmp_path, "classes", None, classes, settled=name).classes == classes
 
 
 def test_lists_of_names_divide_class_folders(tmp_path):
@@ -262,9 +268,11 @@ def test_trained_images_survive_packing(digests):
         ),
     ],
 )
-def test_a_config_with_classes_and_no_format_keeps_the_splits_of_0_2_0(places, others, train, val, tmp_path):
+def test_the_format_0_2_0_keeps_the_splits_of_that_release(places, others, train, val, tmp_path):
     write_files(write_classes(tmp_path, *places, count=5), others)
-    found = {split: samples(tmp_path, split, classes=CLASSES) for split in ("train", "val")}
+    found = {
+        split: samples(tmp_path, split, classes=CLASSES, data_format="0.2.0") for split in ("train", "val")
+    }
     assert re.match(train, found["train"][0][0]) and re.match(val, found["val"][0][0])
     if train == val:  # a fifth is held out
         assert len(found["train"]) == 4 * len(found["val"]) and {

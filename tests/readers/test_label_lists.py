@@ -141,7 +141,6 @@ def test_numbers_mean_what_the_folder_says_before_what_a_checkpoint_does(root, n
 
 def test_a_table_that_agrees_with_the_class_folders_is_no_second_reading(tmp_path):
     write_files(tmp_path, ["cat/0.png", "cat/1.png", "dog/0.png"])
-    write_files(tmp_path, {"sizes.csv": "file,width,height\ncat/0.png,8,8\ndog/0.png,8,8"})
     write_files(tmp_path, {"labels.csv": "cat/0.png,cat\ncat/1.png,cat\ndog/0.png,dog"})
     assert describe(tmp_path).classes == ["cat", "dog"]
     write_files(tmp_path, {"labels.csv": "cat/0.png,cat\ncat/1.png,dog\ndog/0.png,dog"})

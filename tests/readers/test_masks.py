@@ -149,7 +149,7 @@ def replace_mask(mode, size, value, **options):
         (replace_mask("L", (64, 48), 9), r"none of the 3 classes .* 9 in .*1\.png"),
         (replace_mask("L", (32, 48), 1), "is 64×48, but 32×48"),
         (replace_mask("RGB", (64, 48), "red"), "disagree between files.*#ff0000"),
-        (replace_mask("I;16", (64, 48), 257), "holds the value 257"),
+        (replace_mask("I;16", (64, 48), 257), "number instances.* up to 257"),
         (replace_mask("L", (64, 48), 1, format="JPEG"), "save the masks as PNG"),
     ],
 )

@@ -124,6 +124,30 @@ def test_a_test_split_is_scored_and_a_wrapper_survives(scratch, capsys):
     )
 
 
+def test_with_only_train_and_test_a_run_stands_for_its_last_checkpoint(finished, scratch, capsys):
+    for split, count in dict(train=4, test=1).items():
+        write_pool(scratch / "data" / split, count)
+    write_files(scratch, {"about.yaml": 'images: "data/{split}/{class}/*"'})
+    assert (
+        run(
+            "train",
+            write_config(scratch / "small.py"),
+            "--data",
+            "about.yaml",
+            "--epochs",
+            2,
+            "--work-dir",
+            "run",
+        )
+        == 0
+    )
+    assert "no best checkpoint is chosen" in capsys.readouterr().out
+    assert not list(Path("run").glob("best_*")) and list(finished.glob("run/best_*"))
+    assert (
+        scored("run") == {"a/0.png", "b/0.png"} and "last checkpoint, epoch_2.pth" in capsys.readouterr().out
+    )
+
+
 def test_the_record_of_600000_images_takes_under_two_megabytes():
     digests = np.random.default_rng(0).integers(0, 2**64, 700_000, dtype=np.uint64).tolist()
     packed = TrainedImages(digests[:600_000]).pack()

@@ -16,4 +16,6 @@ def checkpoint(content: dict[str, Any], file: str) -> dict[str, Any]:
     meta = checkpoint_meta(content)
     if FORMAT_KEY in meta and VERSION_KEY not in meta:  # 0.3.0 began to record the release
         runs.record_frozen_mixers(content)
+    if meta.get(VERSION_KEY) == "0.3.0":
+        runs.record_reading(content)
     return content

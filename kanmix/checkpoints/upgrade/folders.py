@@ -40,4 +40,4 @@ def read(tree: Tree) -> Description | None:
     return reading
 
 
-FORMATS[FORMAT] = Format("classes", "class folders or lists, as that release read them", read, is_tried=False)
+FORMATS[FORMAT] = Format("classes", "class folders or lists, as that release read them", read)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ...data.reader import describe
-from ...data.record import TrainedImages
+from ...data.record import RECORD_KEY, TrainedImages
 from ...data.splits import own_split
 from ...errors import KanmixError
 from ..run_folder import STAMP
 from ..settings import FORMAT_KEY, VERSION_KEY, checkpoint_meta, nested_dicts, recorded_settings
 from .folders import FORMAT
+from .readings import AS_IN_0_3_0
 
 
 def release_of(config: Mapping[str, Any], text: str) -> str | None:
@@ -24,10 +25,18 @@ def release_of(config: Mapping[str, Any], text: str) -> str | None:
 
 def settings(config: dict[str, Any], text: str) -> None:
     """In place: a run's config goes on reading its folder as its release did."""
-    if release_of(config, text) == "0.2.0":
-        for part in nested_dicts(config):
-            if part.get("type") == "ImageFolder" and part.get("classes"):
-                part.setdefault("data_format", FORMAT)
+    release = release_of(config, text)
+    for part in nested_dicts(config):
+        if release == "0.2.0" and part.get("type") == "ImageFolder" and part.get("classes"):
+            part.setdefault("data_format", FORMAT)
+        if release == "0.3.0" and part.get("data_format") in AS_IN_0_3_0:
+            part["data_format"] = AS_IN_0_3_0[part["data_format"]]
+
+
+def record_reading(checkpoint: dict[str, Any]) -> None:
+    """In place: so does a checkpoint of 0.3.0, on whatever folder it is tested."""
+    if record := checkpoint["meta"].get(RECORD_KEY):
+        record["format"] = AS_IN_0_3_0.get(record["format"], record["format"])
 
 
 def record_frozen_mixers(checkpoint: dict[str, Any]) -> None:

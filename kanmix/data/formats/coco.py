@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ...errors import KanmixError, listing
 from ..description import Description, Part, Sample
-from ..finder import finder
+from ..finder import Finder, finder
 from ..folders import Tree
 from ..names import file_split, stem, words
 from .dividing import divided, files_by_split
@@ -91,6 +92,21 @@ def _load_if_coco(tree: Tree, file: str) -> Any:
     return coco if is_for_boxes and not is_unlabelled_test else None
 
 
+def samples_in(
+    tree: Tree, file: str, coco: Any, images: Iterable[str] | None = None
+) -> tuple[list[Sample], dict[Any, str]]:
+    """As `parse` gives them, under their paths among `images`, which by default are all the folder's files."""
+    listed, names = parse(coco, tree.path(file))
+    found = (finder(tree) if images is None else Finder(tree, images)).find(
+        [each.file for each in listed], file
+    )
+    if absent := [sample.file for sample, image in zip(listed, found, strict=True) if not image]:
+        raise KanmixError(f"{tree.path(file)} lists images that are not in {tree.root}: {listing(absent)}.")
+    return [
+        sample._replace(file=image.file) for sample, image in zip(listed, found, strict=True) if image
+    ], names
+
+
 def read(tree: Tree) -> Description | None:
     files = tree.with_suffix(".json")
     stems = set(map(stem, tree.images)) - {"train", "val", "test"} if files else set()
@@ -105,24 +121,18 @@ def read(tree: Tree) -> Description | None:
     for split, group in splits.items():
         samples: dict[str, Sample] = {}
         for file in group:
-            listed, legends[file] = parse(loaded[file], tree.path(file))
-            found = finder(tree).find([sample.file for sample in listed], file)
-            if absent := [sample.file for sample, image in zip(listed, found, strict=True) if not image]:
-                raise KanmixError(
-                    f"{tree.path(file)} lists images that are not in {tree.root}: {listing(absent)}."
-                )
-            for sample, image in zip(listed, filter(None, found), strict=True):
-                if image.file in samples:
+            listed, legends[file] = samples_in(tree, file, loaded[file])
+            for sample in listed:
+                if samples.setdefault(sample.file, sample) is not sample:
                     raise KanmixError(
-                        f"{image.file} is listed twice, in {listing(map(tree.path, group))}. Keep one."
+                        f"{sample.file} is listed twice, in {listing(map(tree.path, group))}. Keep one."
                     )
-                samples[image.file] = sample._replace(file=image.file)
         parts[split] = Part(list(samples.values()), " and ".join(map(tree.path, group)))
     pool = parts.pop("", None)
     result = divided(tree, pool.samples) if pool else Description(tree, {}, [], has_splits=True)
     result.parts = {**{s: Part(p.samples, pool.origin) for s, p in result.parts.items() if pool}, **parts}
     leading = splits.get("train") or splits.get("") or list(legends)
     result.classes = list(dict.fromkeys(name for file in leading for name in legends[file].values()))
-    result.legend, result.is_explicit = legends[leading[0]], True
+    result.legend = legends[leading[0]]
     result.sources += legends
     return result

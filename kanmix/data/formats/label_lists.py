@@ -25,18 +25,19 @@ def _is_for_labels(file: str) -> bool:
     return bool(split_named(stem(file)) or {"label", "classes"} & set(words(stem(file))))
 
 
-def _tables(tree: Tree, has_class_folders: bool) -> dict[str, Table]:
+def _tables(tree: Tree, classes: Sequence[str]) -> dict[str, Table]:
     files = [file for file in tree.with_suffix(".txt", ".csv", ".tsv") if "submission" not in file.lower()]
     stems = set(map(stem, tree.images)) - {"train", "val", "test", "labels"} if files else set()
     tables = {}
     for file in (file for file in files if stem(file) not in stems):  # those belong to one image each
         try:
-            table = read_table(tree, file)
+            table = read_table(tree, file, classes)
         except KanmixError:
-            if _is_for_labels(file) or not (has_class_folders or file.lower().endswith(".txt")):
+            if _is_for_labels(file) or not (classes[1:] or file.lower().endswith(".txt")):
                 raise
-        else:
-            tables.update({file: table} if table else {})
+            continue
+        if table:
+            tables[file] = table
     return tables
 
 
@@ -60,7 +61,8 @@ def _lines(tree: Tree, tables: dict[str, Table], files: Sequence[str]) -> list[_
                     f"{where}: {entry.name} has the label {entry.label!r}, and {earlier.sample.label!r} in "
                     f"{earlier.where}. kanmix learns one class for each image, and reads no multi-label list."
                 )
-            lines += [line] * (earlier_file == file)
+            if earlier_file == file:
+                lines.append(line)
     return lines
 
 
@@ -84,7 +86,7 @@ def _meanings(lines: Sequence[_Line], names: ClassNames, folder_names: Sequence[
     strangers = {number for number in numbers if int(number) not in by_number}
     if not by_number or (strangers and numbers <= set(by_number.values())):
         return {}
-    for line in (line for line in lines if line.sample.label in strangers):
+    if line := next((line for line in lines if line.sample.label in strangers), None):
         raise KanmixError(
             f"{line.where}: label {line.sample.label} is not among {min(by_number)} to {max(by_number)}, "
             f"the numbers of the classes in {names.files[0] if names.files else 'the training folder'}."
@@ -111,13 +113,28 @@ def _parts(tree: Tree, lines: dict[str, list[_Line]], files: dict[str, list[str]
     return whole
 
 
+def _contradicts(result: Description, folders: Description, is_meant: bool) -> bool:
+    """Whether the class folders may be the truth, and not the lists. `is_meant` is whether those say 'label'."""
+    if is_meant and (
+        set(result.classes).isdisjoint(folders.classes) or result.has_splits > folders.has_splits
+    ):
+        return False  # the folders are just where the images are kept
+    listed = {(split, *sample[:2]) for split, part in result.parts.items() for sample in part.samples}
+    classes = set(folders.classes)
+    return any(
+        sample.label in classes and (split, *sample[:2]) not in listed
+        for split, part in folders.parts.items()
+        for sample in part.samples
+    )
+
+
 def read(tree: Tree) -> Description | None:
     """A split that has no list comes from its class folders."""
     try:
         folders = tree.once("folders", lambda: class_folders.read(tree))
     except KanmixError:
         folders = None
-    tables = _tables(tree, bool(folders and folders.classes[1:]))
+    tables = _tables(tree, folders.classes if folders else [])
     files = files_by_split(tables)
     if not files:
         return None
@@ -147,5 +164,7 @@ def read(tree: Tree) -> Description | None:
     result.legend = {raw: name for raw, name in meanings.items() if raw != name}
     result.sources += [*names.files, *(file for group in files.values() for file in group)]
     result.is_unnamed = not (named or folder_names) and all(name.isdecimal() for name in result.classes)
-    result.is_explicit = all(_is_for_labels(f) or tables[f].names_labels for g in files.values() for f in g)
+    is_meant = all(_is_for_labels(file) or tables[file].names_labels for g in files.values() for file in g)
+    if folders and folders.classes[1:] and _contradicts(result, folders, is_meant):
+        result.rivals = ("folders",)
     return result

@@ -60,7 +60,7 @@ class BoxFolder(_Boxes):
         metainfo: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        description = describe(data_root, "boxes", data_format)
+        description = describe(data_root, "boxes", data_format, settled=data_format)
         self._read(description, split, metainfo or {}, **kwargs)
 
 

@@ -25,10 +25,12 @@ class _LoadMask:
         self.values, self.labels = np.array(list(labels)), np.array(list(labels.values()), np.uint8)
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        mask = self.reading.read(results["seg_map_path"])
+        mask = self.reading.read(results["seg_map_path"], *results.get("more_masks", ()))
         places = np.searchsorted(self.values, mask).clip(max=len(self.values) - 1)
-        for value in mask[self.values[places] != mask][:1]:
-            raise KanmixError(f"{results['seg_map_path']} has changed: it now holds {value_text(value)}.")
+        if len(strangers := mask[self.values[places] != mask]):
+            raise KanmixError(
+                f"{results['seg_map_path']} has changed: it now holds {value_text(strangers[0])}."
+            )
         return {**results, "gt_seg_map": self.labels[places], "seg_fields": ["gt_seg_map"]}
 
 
@@ -50,11 +52,13 @@ class MaskFolder(FolderSplit, BaseSegDataset):
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
-        for name in kwargs.keys() & {"ann_file", "img_suffix", "seg_map_suffix", "reduce_zero_label"}:
-            raise KanmixError(f"MaskFolder takes no {name!r}: it reads whole folders, as its metainfo says.")
+        if given := kwargs.keys() & {"ann_file", "img_suffix", "seg_map_suffix", "reduce_zero_label"}:
+            raise KanmixError(
+                f"MaskFolder takes no {min(given)!r}: it reads whole folders, as its metainfo says."
+            )
         scheme = MaskScheme.from_metainfo(metainfo) if metainfo and "classes" in metainfo else None
         if data_root and not data_prefix:
-            description = describe(data_root, "masks", data_format)
+            description = describe(data_root, "masks", data_format, settled=data_format)
             scheme = scheme or training_scheme(description, None)
         elif data_prefix and scheme:
             folders = (Path(data_root or "", data_prefix[key]) for key in ("img_path", "seg_map_path"))
@@ -70,8 +74,11 @@ class MaskFolder(FolderSplit, BaseSegDataset):
             )
         void_first = sorted(names.items(), key=lambda pair: pair[1] != "void")
         legend = {value_text(value, bool(scheme.class_colors)): name for value, name in void_first}
-        self.description = replace(description, legend=legend)
         self.meaning = (scheme.classes, sorted(names.items()))
+        if description.layout and description.layout.renames:
+            legend = description.layout.renames
+            self.meaning += (sorted(legend.items()),)
+        self.description = replace(description, legend=legend)
         labels = {
             value: VOID if name == "void" else scheme.classes.index(name) for value, name in names.items()
         }
@@ -91,7 +98,12 @@ class MaskFolder(FolderSplit, BaseSegDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         path = self.description.tree.path
         return [
-            dict(img_path=path(each.file), seg_map_path=path(str(each.mask))) for each in self.part.samples
+            dict(
+                img_path=path(each.file),
+                seg_map_path=path(each.masks[0]),
+                more_masks=list(map(path, each.masks[1:])),
+            )
+            for each in self.part.samples
         ]
 
 

@@ -14,6 +14,7 @@ from mmengine.runner import Runner
 
 from ...checkpoints.run_folder import POINTER
 from ...files import write_text
+from ..datasets import validates_on_test
 from ..optim_wrapper import KanmixOptimWrapper
 from .report import headline_metric
 
@@ -32,7 +33,8 @@ class _DeferredRemoval(LocalBackend):
 class SafeCheckpointHook(CheckpointHook):
     """CheckpointHook, but an old checkpoint goes only once the new one and the pointer to it are whole.
 
-    Unless `save_best` is given, it also keeps the checkpoint with the best headline metric.
+    Unless `save_best` is given, it also keeps the checkpoint with the best headline metric; but not where that
+    is measured on the test split, whose score the choice would flatter.
     """
 
     rule_map: ClassVar = {
@@ -77,6 +79,9 @@ class SafeCheckpointHook(CheckpointHook):
             return
         if self.follows_headline:
             if not (headline := headline_metric(metrics)):
+                return
+            # A resumed run that has a best checkpoint goes on keeping it, or its folder would stand for a stale one.
+            if validates_on_test(runner) and not getattr(self, "best_ckpt_path", None):
                 return
             self._init_rule(["greater"], [headline])
         with self._removing_last():

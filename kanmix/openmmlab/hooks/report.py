@@ -15,6 +15,7 @@ from ...checkpoints.run_folder import CONFIG, CURVES, best_checkpoint, latest_ch
 from ...devices import check_device, device_name
 from ...files import replacing
 from ...kan import KANLinear
+from ..datasets import validates_on_test
 from ..loading import MemoryLoader
 
 # The first of these that a run measures is its headline.
@@ -110,7 +111,9 @@ class ReportHook(Hook):
             lines.append(
                 f"  validation {HEADLINE_METRICS.get(metric, metric)}: {final[metric]:.4g} at the end"
             )
-        if metric in HEADLINE_METRICS:
+        if metric and validates_on_test(runner):
+            lines[-1] += ", on the test split, so no best checkpoint is chosen"
+        elif metric in HEADLINE_METRICS:
             best, step = max((values.get(metric, 0), step) for step, values in self.history["val"])
             lines[-1] += f"; the best was {best:.4g}, at " + (
                 f"epoch {step / epoch_steps:g}" if runner.epoch else f"step {step}"
