@@ -35,6 +35,7 @@ def run(seed=0):
     kan = kanmix.KAN([1, 1], dict(num_bases=96, grid_range=(-1, 1)), bias=False, scale_spline=False)
     nn.init.zeros_(kan.layers[0].spline_weight)
     nn.init.zeros_(kan.layers[0].scale_base).requires_grad_(False)
+    torch.manual_seed(seed)  # again, as PyTorch's releases draw different amounts for the KAN
     mlp = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
     results = {}
     for name, model in dict(KAN=kan, MLP=mlp).items():

@@ -92,12 +92,12 @@ try:
 except Exception as error:  # OpenMMLab is absent or broken, and all the rest works without it
     if not isinstance(error, extras.MissingExtraError):
         extras.failures["train"] = error
-    globals()["ViK"] = models.ViK
+    globals().setdefault("ViK", models.ViK)
     for _name in __all__:
         globals().setdefault(_name, extras.stand_in("train", f"kanmix.{_name}"))
     if _is_in_openmmlab:  # OpenMMLab would only say that it does not know our types
         try:
-            extras.require("train", "Registering with OpenMMLab")
+            extras.require("train", "Registering with OpenMMLab", extras.OPENMMLAB)
         except extras.MissingExtraError as missing:
             warnings.warn(str(missing), stacklevel=1)
 

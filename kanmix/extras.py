@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from .errors import KanmixError
 
-_OPENMMLAB = ("mmengine", "mmcv", "mmpretrain")
+OPENMMLAB = ("mmengine", "mmcv", "mmpretrain")
 #: The modules by which each extra of pyproject.toml shows that it is installed.
 MODULES = {
-    "train": (*_OPENMMLAB, "sklearn"),
+    "train": (*OPENMMLAB, "sklearn"),
     "det": ("mmdet",),
     "seg": ("mmseg", "ftfy", "regex"),
     "export": ("onnx", "onnxruntime", "onnxscript"),

@@ -2,9 +2,9 @@
 
 # ruff: noqa: E402
 
-from ..extras import require
+from ..extras import OPENMMLAB, require
 
-require("train")
+require("train", modules=OPENMMLAB)
 
 from .compat import imports, mmcv_ops  # noqa: F401
 

@@ -10,6 +10,7 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from kanmix import KanmixError, ViK, load_weights
+from kanmix.mixers.norms import norm_factory
 
 ARCH = dict(dims=(8, 16, 24, 32), depths=(1, 1, 1, 1), layer_scale=0.5)
 SIZES = [(64, 64), (37, 90), (100, 33)]
@@ -160,7 +161,7 @@ def norm_kinds(model):
     [
         (None, nn.BatchNorm2d, nn.BatchNorm2d),
         (dict(type="SyncBN"), nn.SyncBatchNorm, nn.SyncBatchNorm),
-        (dict(type="GN", num_groups=4), nn.GroupNorm, nn.BatchNorm2d),
+        (dict(type="GN", num_groups=4), type(norm_factory(None)(4)), nn.BatchNorm2d),
     ],
 )
 def test_norm_cfg_reaches_the_mixers(norm_cfg, plus, others):

@@ -15,15 +15,17 @@ from torch.nn.utils import parametrize, prune
 import kanmix
 from kanmix.cost import kept_bytes
 from kanmix.mixers import AxisMixer
+from kanmix.mixers.norms import norm_factory
 from kanmix.models.block import Block
 from kanmix.ops.add_mlp import add_mlp
 from kanmix.ops.cpu import mlp as cpu_mlp
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available()
+GROUP_NORM = norm_factory(None)
 
 
-def block(dim=16, ratio=2, mixer="DepthwiseConv", norm=lambda dim: nn.GroupNorm(1, dim), drop=0.0):
+def block(dim=16, ratio=2, mixer="DepthwiseConv", norm=GROUP_NORM, drop=0.0):
     built = Block(dim, kanmix.build_mixer(mixer, dim, (5, 4)), norm, ratio, 0.5, drop)
     with torch.no_grad():
         for parameter in built.parameters():
@@ -75,7 +77,7 @@ MODULES = {
     "wide": lambda: block(80),
     "no whole vectors": lambda: block(ratio=0.45),
     "another norm": lambda: block(norm=lambda dim: nn.BatchNorm2d(dim).eval()),
-    "bare norm": lambda: block(norm=lambda dim: nn.GroupNorm(2, dim, eps=0.1, affine=False)),
+    "bare norm": lambda: block(norm=norm_factory(dict(type="GN", num_groups=2, eps=0.1, affine=False))),
     "frozen": frozen_mlp,
     "axes": axis_mixer,
 }
