@@ -55,7 +55,7 @@ def corners(m, x):
         u.abs(),
         F.relu(u),
         u.clip(-1.1, 0.6),
-        u.clamp(min=-2),
+        u.clamp(min=-1.9),
         u.clamp_max(3),
         u.maximum(-u),
         u.minimum(2 * u),
@@ -93,6 +93,19 @@ FUSED = [smooth, roots, corners, logic, powers, changed_in_place]
 @pytest.mark.parametrize("formula", FUSED)
 def test_each_step_and_its_gradient(path, formula):
     assert_matches_plain(own_layer(formula, 1), X, path)
+
+
+def test_a_clamp_has_no_slope_just_at_its_bound():
+    """PyTorch's own has none there in 2.14, and a slope of 1 in 2.11."""
+    clamped = own_layer(lambda m, x: (x[..., None] - m.shared).clamp(min=-2), 1)
+    hinged = own_layer(lambda m, x: (x[..., None] - m.shared + 2).relu() - 2, 1)
+    hinged.load_state_dict(clamped.state_dict())
+    x = X.clone().requires_grad_()
+    (found,), (expected,) = (
+        torch.autograd.grad(layer(x).sum(), x)
+        for layer in (on_path(clamped, "cpu"), on_path(hinged, "plain"))
+    )
+    assert relative_error(found, expected) < 1e-5
 
 
 @pytest.mark.slow
