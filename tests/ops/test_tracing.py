@@ -260,6 +260,7 @@ def test_torch_compile_keeps_the_kernel_of_a_built_in_basis(basis, is_fused, dyn
 
     twin = copy.deepcopy(layer)
     twin.compile(backend=backend, fullgraph=True, dynamic=dynamic)
+    layer = layer if is_fused else on_path(layer, "plain")  # the path that compiling should take
     ours, eager = (torch.autograd.grad(m(X).square().sum(), list(m.parameters())) for m in (twin, layer))
     torch.testing.assert_close(ours, eager)
     assert ("kanmix.kan" in graphs[-1]) == is_fused
