@@ -47,7 +47,7 @@ def plot(groups: Sequence[Mapping[str, Any]], path: Path) -> None:
     """A row of bar charts for each group, and one row of curves for all that vary the input size."""
     curves = [group for group in groups if group["suite"] == "scaling"]
     bars = [group for group in groups if group["suite"] != "scaling"]
-    heights = [2.1] * len(bars) + [3] * bool(curves)
+    heights = [2.1] * len(bars) + ([3] if curves else [])
     figure = Figure(figsize=(11, sum(heights)), layout="constrained")
     strips = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
     for strip, group in zip(strips, bars, strict=False):

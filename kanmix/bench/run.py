@@ -37,8 +37,8 @@ def run_suites(suites: Sequence[str], plan: Plan, conditions: Conditions, out: P
         ) from error
     if conditions.graphs and conditions.device.type != "cuda":
         raise KanmixError(f"--graphs needs a CUDA device, not {conditions.device}.")
-    for suite in set(suites) - SUITES.keys():
-        raise unknown("suite", suite, SUITES)
+    if others := set(suites) - SUITES.keys():
+        raise unknown("suite", min(others), SUITES)
     if plan.width is not None and "op" not in suites:
         raise KanmixError("--width is for the op suite.")
     if plan.size is not None and set(suites) == {"op"}:
@@ -61,7 +61,7 @@ def run_suites(suites: Sequence[str], plan: Plan, conditions: Conditions, out: P
         versions=dict(kanmix=__version__, torch=str(torch.__version__), timm=timm.__version__),
         groups=[],
     )
-    way = "; CUDA graphs" * conditions.graphs
+    way = "; CUDA graphs" if conditions.graphs else ""
     print(
         f"{results['hardware']}; {results['precision']}{way}; medians of {conditions.repeats}\n", flush=True
     )

@@ -37,10 +37,11 @@ REFINED_SPLINE = dict(type="BSpline", num_bases=13, outer_interval=0.2)
 
 
 class Backbone(NamedTuple):
-    """What builds a run's backbone, and the side of the images that it was trained on."""
+    """What builds a model for a side, with the channels of its images and their side, if it has one of its own."""
 
-    build: Callable[[], nn.Module]
-    side: int
+    build: Callable[[int], nn.Module]
+    channels: int = 3
+    side: int | None = None
 
 
 @dataclass(frozen=True)
@@ -202,22 +203,14 @@ def mixer(plan: Plan) -> Iterator[Group]:
         yield f"Mixers on {shape}{', compiled' if compiled else ''}", subjects
 
 
-def _models(plan: Plan, default: Sequence[str]) -> tuple[dict[str, Callable[[int], nn.Module]], int]:
-    """What builds each model for a side, and the side: unless one is given, that of the first run."""
-    builds, sides = dict[str, Callable[[int], nn.Module]](), []
+def _models(plan: Plan, default: Sequence[str]) -> tuple[dict[str, Backbone], int]:
+    """The models by name, and the side: unless one is given, that of the first run."""
+    models = {}
     for name in map(str, plan.names or default):
-        if name in plan.backbones:
-            sides.append(plan.backbones[name].side)
-            builds[name] = partial(_backbone_of_run, plan.backbones[name])
-        elif timm.is_model(name):
-            builds[name] = partial(_timm_model, name)
-        else:
+        if name not in plan.backbones and not timm.is_model(name):
             raise unknown("timm model or run", name, timm.list_models())
-    return builds, plan.side(*sides[:1])
-
-
-def _backbone_of_run(backbone: Backbone, side: int) -> nn.Module:
-    return backbone.build()
+        models[name] = plan.backbones.get(name) or Backbone(partial(_timm_model, name))
+    return models, plan.side(next((each.side for each in models.values() if each.side), 224))
 
 
 def _timm_model(name: str, side: int) -> nn.Module:
@@ -227,26 +220,25 @@ def _timm_model(name: str, side: int) -> nn.Module:
     )
 
 
-def _on_images(
-    name: str, build: Callable[[int], nn.Module], batch: int, side: int, compiled: bool
-) -> Subject:
-    return Subject(name, partial(build, side), (batch, 3, side, side), compiled, input_gradient=False)
+def _on_images(name: str, backbone: Backbone, batch: int, side: int, compiled: bool) -> Subject:
+    shape = (batch, backbone.channels, side, side)
+    return Subject(name, partial(backbone.build, side), shape, compiled, input_gradient=False)
 
 
 def model(plan: Plan) -> Iterator[Group]:
     """PoolFormer-S12, ViK and their peers; or any timm models, and the backbones of runs."""
-    batch, (builds, side) = plan.images(), _models(plan, PEER_MODELS)
+    batch, (models, side) = plan.images(), _models(plan, PEER_MODELS)
     for compiled in plan.compilations():
-        subjects = [_on_images(name, build, batch, side, compiled) for name, build in builds.items()]
+        subjects = [_on_images(name, each, batch, side, compiled) for name, each in models.items()]
         yield f"Models at {side} px, batch {batch}{', compiled' if compiled else ''}", subjects
 
 
 def scaling(plan: Plan) -> Iterator[Group]:
     """Models at one, two and four times the side."""
-    batch, (builds, side) = plan.images(1, 8), _models(plan, ("vik_small", "deit_small_patch16_224"))
-    for compiled, (name, build) in itertools.product(plan.compilations(), builds.items()):
+    batch, (models, side) = plan.images(1, 8), _models(plan, ("vik_small", "deit_small_patch16_224"))
+    for compiled, (name, backbone) in itertools.product(plan.compilations(), models.items()):
         subjects = [
-            _on_images(f"{each} px", build, batch, each, compiled) for each in (side, 2 * side, 4 * side)
+            _on_images(f"{each} px", backbone, batch, each, compiled) for each in (side, 2 * side, 4 * side)
         ]
         yield f"{name} by input size, batch {batch}{', compiled' if compiled else ''}", subjects
 

@@ -100,6 +100,16 @@ def test_a_runs_folder_is_measured_at_its_own_size(colour_run, scratch):
     assert row["input_shape"] == peer["input_shape"] and row["input_shape"][-1] < 224
 
 
+def test_a_grey_run_is_measured_on_grey_images(scratch):
+    backbone = dict(type="ViK", arch=dict(dims=(8,), depths=(1,)), img_size=8, in_channels=1, mixer="Pooling")
+    (scratch / "run").mkdir()
+    (scratch / "run/config.py").write_text(f"model = {dict(type='ImageClassifier', backbone=backbone)}")
+    weights = kanmix.ViK(backbone["arch"], 8, 1, "Pooling").state_dict(prefix="backbone.")
+    torch.save(dict(state_dict=weights), "run/epoch_1.pth")
+    (group,) = groups_of(scratch, "run", "--batch", 2)
+    assert group["rows"][0]["input_shape"] == [2, 1, 8, 8]
+
+
 @pytest.mark.slow
 def test_another_accelerator_is_timed_but_has_no_peak(pretend_device, scratch, capsys):
     arguments = "block", "--names", "residual", "--batch", 1, "--size", 32, "--device", pretend_device

@@ -91,7 +91,7 @@ def test_a_part_keeps_the_presets_sizes_unless_it_gives_its_own():
         (dict(contrast=dict(kernel_size=1)), "kernel_size must be a whole number of at least 3"),
         (dict(patch="PatchKan"), "Did you mean 'PatchKAN'"),
         (dict(norm="LN"), "norms the last axis"),
-        (dict(norm="NB"), "Cannot build the norm .*NB"),
+        (dict(norm="NB"), "Unknown norm type 'NB'"),
     ],
 )
 def test_bad_parts_are_named(parts, message):
