@@ -35,14 +35,10 @@ class Record:
     swaps: Sequence[Swap]
     host: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def to_json(self, **options: Any) -> str:
+    def as_plain_data(self) -> dict[str, Any]:
+        """For a JSON file. A mixer that was given as a class goes by its name."""
         content = dict(format=FORMAT_VERSION, host=self.host, swaps=[vars(swap) for swap in self.swaps])
-        try:
-            return json.dumps(content, **options)
-        except TypeError as error:
-            raise KanmixError(
-                f"The swap could not be saved: {error}. Give the mixer by its registered name."
-            ) from error
+        return json.loads(json.dumps(content, default=lambda part: getattr(part, "__name__", repr(part))))
 
 
 def read_record(content: Any, origin: object) -> Record:

@@ -81,11 +81,17 @@ def add_amp(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_keep_projections(parser: argparse.ArgumentParser) -> None:
+def add_what_stays(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-projections",
         action=argparse.BooleanOptionalAction,
         help="keep an attention's value and output projections (default: wherever there are any)",
+    )
+    parser.add_argument(
+        "--inherit",
+        action="store_true",
+        help="start each mixer from the one that it replaces: NearFarAttention from attention, KANConv from a "
+        "depthwise convolution. All sites change by default, and nothing is distilled",
     )
 
 

@@ -1,4 +1,4 @@
-"""Write a model as ONNX or as a torch.export program, and check it against PyTorch."""
+"""Write a model as ONNX, as a torch.export program or as a timm folder, and check it against PyTorch."""
 
 import argparse
 from pathlib import Path
@@ -8,7 +8,10 @@ from ._shared import add_trained, as_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trained(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .onnx or .pt2 file")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="a .onnx or .pt2 file, or a folder"
+    )
+    parser.add_argument("--format", choices=["timm"], help="write a folder for timm.create_model, not a file")
     parser.add_argument(
         "--preprocess",
         action="store_true",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ._shared import HOST_HELP, MIXER_HELP, add_keep_projections, read_value
+from ._shared import HOST_HELP, MIXER_HELP, add_what_stays, read_value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="e.g. 'blocks.[0-2]', or '*' for all (default: every other one)",
     )
     add("--mixer", type=read_value, metavar="M", help=f"{MIXER_HELP} (default: MultiPatchRBFKANPlus)")
-    add_keep_projections(parser)
+    add_what_stays(parser)
+    add("--dry-run", action="store_true", help="measure each site on a few images; train and write nothing")
     add("--size", type=int, help="the side of the images (default: the model's own)")
     add("--checkpoint", metavar="FILE", help="your own weights for MODEL, in place of the published ones")
     add("--num-classes", type=int, help="the number of classes in --checkpoint")
-    add("--steps", type=int, help="distillation steps (default: 400)")
+    add("--steps", type=int, help="distillation steps (default: 400; with --inherit, none)")
     add("--batch-size", type=int, help="default: 16")
     add("--lr-scale", type=float, help="multiplies every learning rate (default: 1)")
     add("--max-val", type=int, help="the most validation images to use (default: 2000)")

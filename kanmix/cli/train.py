@@ -7,8 +7,8 @@ from ._shared import (
     HOST_HELP,
     MIXER_HELP,
     add_cfg_options,
-    add_keep_projections,
     add_run_arguments,
+    add_what_stays,
     read_value,
     run_options,
 )
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--graft", action="store_true", help="put the mixers beside the host's own, which stay"
     )
-    add_keep_projections(parser)
+    add_what_stays(parser)
     parser.add_argument("--epochs", type=int, help="train this long; the learning-rate schedule follows")
     parser.add_argument(
         "--init",

@@ -34,6 +34,8 @@ def start_as_average(model: nn.Module) -> None:
     if not (adapters := [module for module in model.modules() if isinstance(module, Replacement)]):
         raise KanmixError(f"This {type(model).__name__} has no swapped block. Call swap_mixers on it first.")
     for adapter in adapters:
+        if not adapter.is_new:  # it has inherited something better
+            continue
         for module in adapter.mixer.modules():
             _set_to_average(module)
         _fit(adapter.mixer, _random_maps(adapter.map_shape))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int
 from ..modes import evaluating
-from ..swap.adapters import adapter_of
+from ..swap.adapters import INNER, adapter_of
 from ..swap.sites import Site, find_sites
 from .loss import distillation_loss
 from .pairing import differing_sites, mixer_at, run_blocks
@@ -139,8 +139,11 @@ def _learning_rates(sites: Sequence[Site]) -> dict[nn.Parameter, float]:
             for parameter in module.parameters():
                 fan = min(parameter.shape[0], parameter[0].numel()) if parameter.ndim > 1 else 1
                 rates[parameter] = rate * min(1, _TUNED_WIDTH / fan)
-        rates |= dict.fromkeys(mixer_at(site.module).parameters(), MIXER_RATE)
-        if adapter := adapter_of(site.module):
+        adapter = adapter_of(site.module)
+        has_inherited = not adapter.is_new if adapter else hasattr(site.module, INNER)
+        if not has_inherited:  # else its weights are pretrained, and a new mixer's rate would wreck them
+            rates |= dict.fromkeys(mixer_at(site.module).parameters(), MIXER_RATE)
+        if adapter:
             rates |= dict.fromkeys(adapter.parameters(recurse=False), _SCALE_RATE)
             rates |= dict.fromkeys(adapter.context.parameters() if adapter.context else (), MIXER_RATE)
     return rates

@@ -81,7 +81,13 @@ class Backbone:
             raise KanmixError(f"{error}, so no run could save it. Give its registered name.") from error
         if options.graft and options.keep_projections is not None:
             raise KanmixError("A graft leaves the old mixer whole, so --keep-projections does not apply.")
-        if options.graft:
+        if options.inherit and (options.graft or options.keep_projections is not None):
+            raise KanmixError(
+                "With --inherit the new mixer starts as the old one: no --graft or --keep-projections."
+            )
+        if options.inherit:
+            swap = Swap(options.mixer, size, options.where, inherit=True)
+        elif options.graft:
             swap = Swap(options.mixer, size, options.where, graft=True)
         else:
             swap = plan_swap(self.model, size, options.mixer, options.where, options.keep_projections)
@@ -123,7 +129,7 @@ class ViK(Backbone):
     def with_mixers(self, options: TrainOptions) -> "ViK":
         if options.places_mixers:
             raise KanmixError(
-                "--where, --graft and --keep-projections are for a --host, and this run has a ViK."
+                "--where, --graft, --inherit and --keep-projections are for a --host, and this run has a ViK."
             )
         return self.changed(mixer=options.mixer)
 
@@ -232,7 +238,7 @@ class Swapped(Backbone):
             )
         if not options.places_mixers:
             return self.changed(mixer=options.mixer)
-        if options.keep_projections is None and not options.graft:
+        if options.keep_projections is None and not (options.graft or options.inherit):
             options = copy.copy(options)
             options.keep_projections = self.settings.get("keep_projections")
         return self.inner._swapped(self.settings.get("input_size", 224), options)

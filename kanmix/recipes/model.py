@@ -84,7 +84,7 @@ def _with_mixers(cfg: Config, backbone: Backbone, options: TrainOptions) -> Back
         changed = backbone.with_mixers(options)
     if isinstance(changed, Swapped) and (isinstance(backbone, Host) or options.places_mixers):
         has_teacher = bool(changed.inner.settings.get("init_cfg"))
-        _set_distilling(cfg, has_teacher and not options.graft)
+        _set_distilling(cfg, has_teacher and not (options.graft or options.inherit))
     return changed
 
 

@@ -46,6 +46,7 @@ class TrainOptions(RunOptions):
     where: Where = None
     graft: bool = False
     keep_projections: bool | None = None
+    inherit: bool = False
     mirror: bool = False
     no_validate: bool = False
     auto_scale_lr: bool = False
@@ -55,11 +56,11 @@ class TrainOptions(RunOptions):
         super().__post_init__()
         if self.mixer is None and self.places_mixers:
             raise KanmixError(
-                "--where, --graft and --keep-projections are for a new mixer. Name one with --mixer."
+                "--where, --graft, --inherit and --keep-projections are for a new mixer. Name one with --mixer."
             )
         if self.host and not (self.data or self.config):
             raise KanmixError("--host needs images to fine-tune on: name a folder with --data, or a config.")
 
     @property
     def places_mixers(self) -> bool:
-        return bool(self.where) or self.graft or self.keep_projections is not None
+        return bool(self.where) or self.graft or self.inherit or self.keep_projections is not None

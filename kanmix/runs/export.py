@@ -9,23 +9,34 @@ from mmengine.config import ConfigDict
 
 from ..errors import KanmixError, check_size
 from ..exporting.graphs import Graph
+from ..exporting.timm_folder import check_folder
 from ..exporting.writing import ExportReport, check_out, export_graph
 from ..openmmlab.export.photos import OnPhotos
 from ..openmmlab.export.preprocessing import UNKNOWN, Preprocessing
 from ..recipes.parts import preprocessor_of
 from ..recipes.trained import Trained, TrainedOptions
+from .export_timm import export_timm
 
 
 @dataclass(kw_only=True)
 class ExportOptions(TrainedOptions):
     out: Path
+    format: str | None = None
     backbone: bool = False
     preprocess: bool = False
     size: Sequence[int] | None = None
     overwrite: bool = False
 
 
-def export(options: ExportOptions) -> ExportReport:
+def export(options: ExportOptions) -> ExportReport | str:
+    if options.format == "timm":
+        if options.backbone or options.preprocess or options.size:
+            raise KanmixError(
+                "--backbone, --preprocess and --size are for a file, and not for --format timm."
+            )
+        check_folder(options.out, options.overwrite)
+        trained = Trained(options)
+        return export_timm(trained, _preprocessing(trained, needed=True), options.out)
     check_out(options.out, options.overwrite)
     trained = Trained(options)
     cfg, preprocessing = trained.cfg, _preprocessing(trained, options.preprocess)

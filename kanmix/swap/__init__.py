@@ -1,6 +1,6 @@
 """Swapping and grafting mixers into other people's backbones."""
 
-from . import hosts  # noqa: F401
+from . import hosts, timm_model  # noqa: F401
 from .core import graft_mixers, swap_mixers
 from .loading import load_swapped
 from .report import SwapReport

@@ -26,6 +26,7 @@ from .overriding import overriding
 from .probe import choose_sites, run_quietly, sample_images, tell_of_windows
 from .report import SwappedSite, SwapReport
 from .sites import Site, Where, ancestors, find_sites
+from .timm_record import note_swap_in_timm
 from .transformers_record import note_swap
 
 
@@ -109,6 +110,7 @@ def apply_swap(host: nn.Module, swap: Swap) -> SwapReport:
         removed = _remove_orphans(undo, host, sites)
         _check_runs(host, images, pairs)
         note_swap(host, swap, [site.name for site in sites])
+        note_swap_in_timm(host, swap, [site.name for site in sites])
         undo.pop_all()
     for _, adapter in pairs:
         if isinstance(adapter, Inside):

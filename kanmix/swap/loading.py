@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import timm
 from torch import Tensor, nn
 
+from ..checkpoints import hugging_face
 from ..checkpoints.file import read_checkpoint, select_weights
 from ..checkpoints.hosts import plain_host
 from ..checkpoints.run_folder import MODEL_FILE, best_checkpoint
@@ -26,7 +28,7 @@ _CONFIG_FILE, _INDEX_FILE = "config.json", f"{MODEL_FILE}.index.json"
 
 
 def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
-    """The model that `kanmix swap` or transformers' `save_pretrained` saved, on the CPU in evaluation mode.
+    """The model that `kanmix swap`, transformers or timm saved, on the CPU in evaluation mode.
 
     It needs no download and runs no code from the files. Import a mixer of your own first.
 
@@ -47,7 +49,9 @@ def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
         file = best_checkpoint(file) or file / MODEL_FILE
     config = file.with_name(_CONFIG_FILE)
     if file.name == MODEL_FILE and config.is_file() and RECORD_KEY.encode() in config.read_bytes():
-        return _load_transformers(file.parent).eval()
+        if hugging_face.holds_their_model(str(file.parent.resolve())):
+            return _load_transformers(file.parent).eval()
+        return timm.create_model(f"local-dir:{file.parent}", pretrained=True).eval()
     checkpoint = read_checkpoint(file) if file.is_file() else {}
     backbone = recorded_backbone(checkpoint)
     if not backbone or backbone["type"] != "SwapMixers":
@@ -56,7 +60,7 @@ def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
     if head is not None and head.get("type") != "LogitsHead":
         raise KanmixError(f"{path} was fine-tuned under a new head. Open it with kanmix.load_model.")
     try:
-        model = _build(backbone)
+        model = build_backbone(backbone)
     except (KeyError, TypeError) as error:
         raise damaged(file) from error
     weights = select_weights(checkpoint, ema=True)
@@ -64,11 +68,11 @@ def load_swapped(path: str | os.PathLike[str]) -> nn.Module:
     return model.eval()
 
 
-def _build(backbone: Mapping[str, Any]) -> nn.Module:
+def build_backbone(backbone: Mapping[str, Any]) -> nn.Module:
     """A run's backbone as its own library's model, which gives what it always did."""
     if backbone["type"] != "SwapMixers":
         return plain_host(backbone)
-    model = _build(backbone["backbone"])
+    model = build_backbone(backbone["backbone"])
     apply_swap(model, Swap(**{key: backbone[key] for key in backbone.keys() & Swap.__annotations__}))
     return model
 

@@ -96,7 +96,7 @@ def _measure_sites(host: nn.Module, sites: Sequence[Site], images: Tensor) -> No
         for site in sites:
             if site.rule.refusal is None:
                 owner, name = (site.block, site.rule.method) if site.rule.method else (site.module, "forward")
-                stack.enter_context(_intercepted(owner, name, functools.partial(watch, site)))
+                stack.enter_context(intercepted(owner, name, functools.partial(watch, site)))
                 stack.enter_context(tell_of_windows(site))
             else:
                 site.obstacle = site.rule.refusal
@@ -110,7 +110,8 @@ def _measure_sites(host: nn.Module, sites: Sequence[Site], images: Tensor) -> No
 
 
 @contextlib.contextmanager
-def _intercepted(owner: nn.Module, method: str, watch: Callable[..., Any]) -> Iterator[None]:
+def intercepted(owner: nn.Module, method: str, watch: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile, a call of the method goes to `watch`, with the real method as its first argument."""
     if not callable(call := getattr(owner, method, None)):
         raise KanmixError(f"{type(owner).__name__} has no method {method!r}, which its swap rule names.")
     own = method in vars(owner)

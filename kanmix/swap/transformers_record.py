@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,8 +47,7 @@ def note_swap(host: nn.Module, swap: Swap, names: Sequence[str]) -> None:
         _own_configs(host)
     for tower, where in found.items():
         swaps = [*_earlier_swaps(tower, where, swap.graft), dataclasses.replace(swap, where=where)]
-        text = Record(swaps).to_json(default=lambda part: getattr(part, "__name__", repr(part)))
-        setattr(tower.config, RECORD_KEY, json.loads(text))
+        setattr(tower.config, RECORD_KEY, Record(swaps).as_plain_data())
         if len(swaps) == 1:
             tower.register_load_state_dict_pre_hook(read_older_keys)
     prepare_for_saving(host)

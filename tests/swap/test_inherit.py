@@ -216,3 +216,20 @@ def test_what_cannot_be_inherited_is_refused_with_the_reason(host, cfg, options,
     with pytest.raises(KanmixError, match=cause):
         swap_mixers(host, cfg, WIDE, inherit=True, **options)
     assert snapshot(host) == before
+
+
+def test_timms_own_saving_keeps_the_mixers_also_after_a_resize(tmp_path):
+    _, host = pair(HOSTS["timm-clip"], COARSE)
+    kanmix.graft_mixers(host, "LowRankGlobal", WIDE, "blocks.1")
+    nn.init.ones_(host.blocks[1].attn.graft.scale)
+    host.set_input_size(img_size=(48, 48))
+    timm.models.save_for_hf(host, tmp_path, safe_serialization=True)
+    x = images((48, 48))
+    for loaded in (
+        timm.create_model(f"local-dir:{tmp_path}", pretrained=True),
+        kanmix.load_swapped(tmp_path),
+    ):
+        assert torch.equal(loaded.eval()(x), host(x))
+    assert "inner_attention" in repr(
+        timm.create_model(f"local-dir:{tmp_path}", pretrained=True, num_classes=2)
+    )

@@ -26,7 +26,7 @@ class DistillHook(Hook):
     labels. A run that resumes, or loads the whole model, has nothing to distil.
 
     Args:
-        steps: as for `kanmix.distill`, like `lr_scale`.
+        steps: as for `kanmix.distill`, like `lr_scale`. With 0 nothing is trained, and `watch` is called once.
         batch_size: the images in a step.
         teacher: arguments in which the teacher differs from the backbone, such as dict(mixer='Pooling').
     """
@@ -40,7 +40,7 @@ class DistillHook(Hook):
         lr_scale: float = 1.0,
         teacher: Mapping[str, Any] | None = None,
     ) -> None:
-        check_schedule(steps, lr_scale)
+        check_schedule(check_int("steps", steps, minimum=0) or 1, lr_scale)
         self.steps, self.batch_size, self.lr_scale = steps, check_int("batch_size", batch_size), lr_scale
         self.teacher = teacher or {}
         #: Called with the student and the teacher, before and after distilling.
@@ -51,12 +51,14 @@ class DistillHook(Hook):
         if takes_a_checkpoint(runner):
             return
         model = runner.model.module if runner.distributed else runner.model
-        student, teacher = model.backbone, self._build_teacher(runner.cfg.model.backbone)
+        student, teacher = model.backbone, self.build_teacher(runner.cfg.model.backbone)
         teacher.to(next(student.parameters()).device)
-        if any(isinstance(module, Replacement) for module in student.modules()):
+        if any(isinstance(module, Replacement) and module.is_new for module in student.modules()):
             start_as_average(student)
         images = self._images(runner, model.data_preprocessor)
         self.watch(student, teacher)
+        if not self.steps:
+            return
         runner.logger.info(f"Distilling the new mixers for {self.steps} steps.")
         on_step = progress(self.steps, runner.logger.info)
         self.losses = distill(student, teacher, images, self.steps, self.lr_scale, on_step)
@@ -64,7 +66,7 @@ class DistillHook(Hook):
             broadcast(value)
         self.watch(student, teacher)
 
-    def _build_teacher(self, backbone: Mapping[str, Any]) -> nn.Module:
+    def build_teacher(self, backbone: Mapping[str, Any]) -> nn.Module:
         plain = backbone["backbone"] if backbone["type"] == "SwapMixers" else backbone
         cfg = copy.deepcopy({**plain, **self.teacher})
         start: Any = cfg.get("init_cfg") if isinstance(cfg.get("init_cfg"), dict) else {}

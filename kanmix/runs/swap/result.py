@@ -75,11 +75,15 @@ class SwapResult:
         before, after = self.before, self.after
         lines = [f"Against the original, on {self.val_images:,} validation images ({self.labels}):"]
         if after.agreement is not None:
-            lines.append(f"  agreement   {after.agreement:.1f}%  (before distilling {before.agreement:.1f}%)")
-        lines.append(f"  cosine      {after.cosine:.3f}  (before distilling {before.cosine:.3f})")
+            earlier = f"  (before distilling {before.agreement:.1f}%)" if self.losses else ""
+            lines.append(f"  agreement   {after.agreement:.1f}%{earlier}")
+        earlier = f"  (before distilling {before.cosine:.3f})" if self.losses else ""
+        lines.append(f"  cosine      {after.cosine:.3f}{earlier}")
         if accuracy := after.accuracy:
             lines.append(f"  top-1       {accuracy.swapped:.1f}%  (original {accuracy.original:.1f}%)")
-            if self.classes_unchecked:  # a difference would mostly show that it favours the classes it saw
+            if (
+                self.classes_unchecked and self.losses
+            ):  # a difference would mostly show that it favours the classes it saw
                 lines.append(
                     f"  {self.classes_unchecked:,} of the model's classes have no image here, so top-1 flatters it."
                 )

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -15,6 +16,7 @@ from mmengine.config import Config
 from ...checkpoints import run_folder
 from ...devices import check_device
 from ...distillation.comparison import resized, time_models
+from ...distillation.preview import Preview
 from ...errors import KanmixError, check_int, check_size
 from ...files import check_absent, write_text
 from ...openmmlab.building import running
@@ -26,6 +28,7 @@ from ...recipes.training import named_host, training_config
 from ...registry import PartConfig
 from ...swap.loading import load_swapped
 from ...swap.sites import Where
+from .dry_run import preview_swap
 from .result import SwapResult, Validation
 
 REPORT_FILE = "report.json"
@@ -41,6 +44,8 @@ def swap_pretrained(
     mixer: PartConfig = "MultiPatchRBFKANPlus",
     where: Where = None,
     keep_projections: bool | None = None,
+    inherit: bool = False,
+    dry_run: bool = False,
     size: int | Sequence[int] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     num_classes: int | None = None,
@@ -53,7 +58,7 @@ def swap_pretrained(
     workers: int | None = None,
     seed: int = 0,
     log: Callable[[str], None] = print,
-) -> SwapResult:
+) -> SwapResult | Preview:
     """Swap a pretrained model, distil it on the images in `data`, save it and measure it.
 
     Args:
@@ -62,6 +67,8 @@ def swap_pretrained(
         out: a folder without an earlier result. None takes a new one under work_dirs/.
         where: as for `swap_mixers`, but None means every other site; '*' means all.
         keep_projections: None keeps them wherever a site has them.
+        inherit: as for `swap_mixers`. Then `where` defaults to all sites, and `steps` to none.
+        dry_run: return each site's time and error on a few images. Nothing is trained or written.
         size: the side, or (height, width), of the images. None is the model's own.
         checkpoint: your own weights for `model`, in place of the published ones.
         num_classes: the number of classes in `checkpoint`.
@@ -89,7 +96,18 @@ def swap_pretrained(
         host = host.changed(num_classes=check_int("num_classes", num_classes, minimum=0))
     folder = _free_folder(out, model)
     given = dict(steps=steps, batch_size=batch_size, lr_scale=lr_scale)
-    settings = {f"custom_hooks.0.{name}": value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if value is not None}
+    if dry_run and (given or out or speed_sizes):
+        raise KanmixError(
+            "--dry-run trains and writes nothing. Leave out --out, --speed-sizes and the schedule."
+        )
+    if inherit and given and steps is None:
+        raise KanmixError("With --inherit nothing is distilled, unless you ask for --steps.")
+    if steps is not None:
+        check_int("steps", steps)
+    settings: dict[str, Any] = {f"custom_hooks.0.{name}": value for name, value in given.items()}
+    if inherit:  # the recipe has no such hook then, and it also measures
+        settings = dict(custom_hooks=[{"type": "DistillHook", "steps": 0, **given}])
     settings["randomness.seed"] = check_int("seed", seed, minimum=0)
     if workers is not None:
         settings["train_dataloader.num_workers"] = check_int("workers", workers, minimum=0)
@@ -99,6 +117,7 @@ def swap_pretrained(
         mixer=mixer,
         where=where,
         keep_projections=keep_projections,
+        inherit=inherit,
         mirror=True,  # there are no labels that a mirror could spoil
         cfg_options=settings,
     )
@@ -107,6 +126,10 @@ def swap_pretrained(
         torch.random.fork_rng([target] if target.type == "cuda" else []),
     ):
         cfg = training_config(options, imitation=Imitation(host))
+        if not cfg.get("val_dataloader"):
+            raise KanmixError("No image is left to measure the swapped model on.")
+        if dry_run:
+            return preview_swap(cfg, target, seed)
         cfg.work_dir = str(folder)
         host = host if size is None else host.with_size(size)
         return _distil(cfg, host, target, check_int("max_val", max_val), speed_sizes, original=model)
@@ -128,8 +151,6 @@ def _distil(
     speed_sizes: Sequence[int | Sequence[int]],
     original: str,
 ) -> SwapResult:
-    if not cfg.get("val_dataloader"):
-        raise KanmixError("No image is left to measure the swapped model on.")
     sizes = dict.fromkeys(check_size("speed_sizes", size) for size in [host.size, *speed_sizes])
     with running(cfg) as runner:
         student = runner.model.to(device).backbone
@@ -146,7 +167,7 @@ def _distil(
         )
         for h, w in sizes
     ]
-    before, after = validation.comparisons
+    before, after = validation.comparisons[0], validation.comparisons[-1]
     labels = validation.labels
     figures = dict(
         swap=student.swap_report,
