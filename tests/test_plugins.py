@@ -134,6 +134,17 @@ def test_a_program_keeps_its_own_version_and_a_run_gets_the_one_it_trained(colou
     assert torch.equal(kanmix.build_mixer("Rolled", 1, 8)(x), x.roll(5, 2))
 
 
+def test_an_option_may_name_the_plugin(colour_run):
+    write_scaled(4)
+    options = {"custom_imports.imports": ["scaled"], "model.backbone.mixer": "Scaled"}
+    assert (
+        factor_of(
+            kanmix.load_model(kanmix.train(colour_run.config, cfg_options=options, epochs=1, work_dir="w"))
+        )
+        == 4
+    )
+
+
 def test_resuming_uses_the_code_that_was_trained_and_never_replaces_it(colour_run, capsys):
     write_scaled(2)
     command = ["train", colour_run.config, "--plugin", "scaled.py", "--mixer", "Scaled", "--work-dir", "w"]

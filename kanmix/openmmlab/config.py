@@ -72,14 +72,11 @@ Config._get_cfg_path = staticmethod(_find_base)  # mmengine's own knows a fixed 
 def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Config:
     """Read a config file, a run's config or a shipped one, and apply overrides such as {'model.backbone.arch': ...}."""
     path = find_config(name)
-    # As under `python script.py`, a user's modules are found beside the config, or here.
-    beside = path.resolve().parent
-    folders = [folder for folder in (beside, Path.cwd().resolve()) if not folder.is_relative_to(CONFIG_ROOT)]
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    sys.path += [str(folder) for folder in _module_folders(path) if str(folder) not in sys.path]
     try:
         cfg = Config.fromfile(str(path), import_custom_modules=False)
         upgrade.settings(cfg._cfg_dict, cfg.text or "")
-        _find_plugins(cfg, [beside / SNAPSHOT, *folders])
+        _find_plugins(cfg)
     except Exception as error:  # a config is the user's code, and can raise anything
         cause: BaseException = error
         while deeper := cause.__cause__ or (isinstance(cause, ImportError) and cause.__context__):
@@ -96,12 +93,20 @@ def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None 
     return cfg
 
 
-def _find_plugins(cfg: Config, folders: Sequence[Path]) -> None:
+def _module_folders(config: Path) -> list[Path]:
+    """As under `python script.py`, a user's modules are found beside the config, or here."""
+    folders = config.resolve().parent, Path.cwd().resolve()
+    return [folder for folder in folders if not folder.is_relative_to(CONFIG_ROOT)]
+
+
+def _find_plugins(cfg: Config) -> None:
     """Read the source of what the config imports, and load it once, so that a fault in it shows now."""
-    names = custom_imports(cfg)
+    names, file = custom_imports(cfg), Path(cfg.filename).resolve()
+    folders = [file.parent / SNAPSHOT, *_module_folders(file)]
     if (cfg.get("custom_imports") or {}).get("allow_failed_imports"):
         names = [name for name in names if _can_import(name, folders)]
-    set_plugins(cfg, plugins.requested.get().over(Plugins.find(names, folders)))
+    found = plugins_of(cfg).over(Plugins.find(names, folders))
+    set_plugins(cfg, plugins.requested.get().over(found))
     with plugins.loaded(plugins_of(cfg)):
         pass
 
@@ -142,6 +147,8 @@ def apply_options(cfg: Config, options: Mapping[str, Any] | None) -> None:
             _assign(cfg, key.split("."), value)
         except (IndexError, TypeError, ValueError) as error:
             raise KanmixError(f"Cannot set {key}: {error}") from error
+        if setting == "custom_imports":
+            _find_plugins(cfg)
 
 
 def _assign(part: Any, names: list[str], value: Any) -> None:

@@ -82,7 +82,11 @@ class KanmixRunner(Runner):
 
     @property
     def plugins(self) -> Plugins:
-        return plugins_of(self.cfg).over(Plugins.imported(custom_imports(self.cfg)))
+        """The config's own, and what it imports from elsewhere on Python's path."""
+        own = plugins_of(self.cfg)
+        return Plugins.imported(name for name in custom_imports(self.cfg) if name not in own.sources).over(
+            own
+        )
 
     @property
     def bare_model(self) -> nn.Module:

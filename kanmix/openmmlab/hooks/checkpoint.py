@@ -103,7 +103,7 @@ class SafeCheckpointHook(CheckpointHook):
                 str(folder),
                 self.filename_tmpl.format(step),
                 save_optimizer=self.save_optimizer,
-                save_param_scheduler=self.save_param_scheduler,
+                save_param_scheduler=self.save_param_scheduler and runner.param_schedulers is not None,
                 meta=meta,
                 by_epoch=self.by_epoch,
             )

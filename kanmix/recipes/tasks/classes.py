@@ -22,6 +22,9 @@ from ..parts import image_file_pipeline, source_dataset
 from .base import Metainfo, Task
 
 HOST_RECIPE = "convnext-atto_folder"
+NO_CLASSES = (
+    "This model gives features, and no classes. Export it, or give it a head with `kanmix train --init`."
+)
 _SAMPLED_IMAGES = 64
 _IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more
 
@@ -98,9 +101,7 @@ class Classes(Task):
 
     def facts(self, cfg: Config, metainfo: Metainfo) -> dict[str, Any]:
         if not cfg.model.get("head"):
-            raise KanmixError(
-                "This model gives features, and no classes. Export it, or fine-tune it with --init."
-            )
+            raise KanmixError(NO_CLASSES)
         known = metainfo.get("classes")
         return dict(classes=class_names(known, cfg.model.head.get("num_classes") or len(known or ())))
 

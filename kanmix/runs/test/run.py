@@ -28,7 +28,7 @@ from ...recipes.data import evaluate_on
 from ...recipes.options import RunOptions
 from ...recipes.parts import named_classes
 from ...recipes.tasks import task_of
-from ...recipes.tasks.classes import class_names
+from ...recipes.tasks.classes import NO_CLASSES, class_names
 from ...recipes.trained import TrainedOptions
 from ...recipes.training import apply_run_options
 from .confusion import Confusion, LabelPairs
@@ -142,6 +142,8 @@ def _set_up_test(cfg: Config, checkpoint: Mapping[str, Any], file: str, options:
     task = task_of(cfg)
     if task.is_dense and (options.show or options.show_dir):
         raise KanmixError("To draw a detector's or a segmenter's results, use `kanmix predict`.")
+    if cfg.model.get("type") == "ImageClassifier" and not cfg.model.get("head"):
+        raise KanmixError(NO_CLASSES)
     evaluate_on(cfg, options.data, checkpoint, options.data_format)
     cfg.work_dir = os.path.expanduser(options.source) if is_run(options.source) else cfg.get("work_dir")
     cfg.memory_for_images = 0  # each is read once
