@@ -95,6 +95,16 @@ def add_what_stays(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_metric(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metric",
+        type=str.lower,
+        metavar="NAME",
+        help="the figure that counts: top1, f1 or balanced for classes; ap50 or ap for boxes; miou, dice or mdice "
+        "for masks (default: the first, but dice for one class against a background)",
+    )
+
+
 def add_data_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data-format", metavar="NAME", help="how to read a folder that can be read in two ways"

@@ -11,6 +11,7 @@ from ._shared import (
     add_amp,
     add_cfg_options,
     add_data_format,
+    add_metric,
     as_options,
     read_value,
 )
@@ -62,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="score on that held-out part, and leave the validation images unseen",
     )
     parser.add_argument("--epochs", type=int, help="train every config this long")
+    add_metric(parser)
     add_amp(parser)
     parser.add_argument(
         "--work-dir", type=Path, metavar="DIR", help="default: work_dirs/compare_<data folder>"

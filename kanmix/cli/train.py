@@ -7,6 +7,7 @@ from ._shared import (
     HOST_HELP,
     MIXER_HELP,
     add_cfg_options,
+    add_metric,
     add_run_arguments,
     add_what_stays,
     read_value,
@@ -66,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-persistent-workers", action="store_true", help="start new loader workers each epoch"
     )
+    add_metric(parser)
     add_run_arguments(parser)
     add_cfg_options(parser)
 

@@ -32,6 +32,7 @@ SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}
     "custom_imports",
     "efficient_conv_bn_eval",
     "find_unused_parameters",
+    "headline_metric",
     "init_from",
     "memory_for_images",
     "model_wrapper_cfg",

@@ -46,6 +46,7 @@ _RESTORED = (
     "optim_wrapper.paramwise_cfg",
     "optim_wrapper.constructor",
     "param_scheduler",
+    "headline_metric",  # through the best score so far
 )
 _PARAMWISE_KEYS = {"custom_keys", "bypass_duplicate", "bias_lr_mult", "dcn_offset_lr_mult"} | {
     f"{kind}_decay_mult" for kind in ("bias", "norm", "dwconv", "flat")

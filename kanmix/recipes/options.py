@@ -47,6 +47,7 @@ class TrainOptions(RunOptions):
     graft: bool = False
     keep_projections: bool | None = None
     inherit: bool = False
+    metric: str | None = None
     mirror: bool = False
     no_validate: bool = False
     auto_scale_lr: bool = False

@@ -1,6 +1,7 @@
 """The config of a training run, from its options."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,9 @@ from .parts import require, source_dataset
 from .tasks import TASKS, Imitation, Task, task_of
 from .weights import StartingWeights
 
+#: Those that a resumed run began with.
+Settings = Mapping[str, Any]
+
 
 def training_config(
     options: TrainOptions,
@@ -43,6 +47,7 @@ def training_config(
         imitation: the task of a swap, which takes the place of the one that the data would give.
     """
     weights = _starting_weights(options, named, resumed)
+    begun = recorded_settings(read_checkpoint(resumed)) if resumed else None
     backbone = imitation.host if imitation else _new_backbone(options, named, weights)
     if named:
         require(named, "model")
@@ -62,27 +67,31 @@ def training_config(
     if options.mirror:
         _mirror_images(cfg)
     if description:
-        _keep_pixels(cfg, task, description, own_bands, resumed)
+        _keep_pixels(cfg, task, description, own_bands, begun)
     apply_run_options(cfg, task, options)
     require(cfg, "model", "train_dataloader", "train_cfg", "optim_wrapper")
     if not description:  # the options may have named the folder
-        _keep_pixels(
-            cfg, task, None if resumed else own_description(cfg), bands_in(cfg) or own_bands, resumed
-        )
-    _apply_training_flags(cfg, options, resumed)
+        _keep_pixels(cfg, task, None if resumed else own_description(cfg), bands_in(cfg) or own_bands, begun)
+    _apply_training_flags(cfg, options, is_new=resumed is None)
+    usual_metric = task.default_metric(cfg) if begun is None else begun.get("headline_metric")
+    if metric := options.metric or cfg.get("headline_metric") or usual_metric:
+        task.set_metric(cfg, metric)
+    cfg.resume = resumed is not None
+    if begun is not None:
+        cfg.load_from = str(resumed)
+        _keep_frozen_as_begun(cfg, begun)
     complete(cfg)
     return cfg
 
 
 def _keep_pixels(
-    cfg: Config, task: Task, description: Description | None, own: Bands | None, resumed: Path | None
+    cfg: Config, task: Task, description: Description | None, own: Bands | None, begun: Settings | None
 ) -> None:
     """Have the config read the images in full. Its `own` figures stay if they are for images of this kind."""
     bands, is_swap = own, isinstance(task, Imitation)
-    if resumed:
-        recorded = recorded_settings(read_checkpoint(resumed))
-        bands = bands_in(recorded)
-        if recorded.get("refuse_volumes"):
+    if begun is not None:
+        bands = bands_in(begun)
+        if begun.get("refuse_volumes"):
             cfg.refuse_volumes = True
     elif description:
         cfg.setdefault("refuse_volumes", True)
@@ -146,7 +155,7 @@ def apply_run_options(cfg: Config, task: Task, options: RunOptions) -> None:
     apply_options(cfg, options.cfg_options)
 
 
-def _apply_training_flags(cfg: Config, options: TrainOptions, resumed: Path | None) -> None:
+def _apply_training_flags(cfg: Config, options: TrainOptions, is_new: bool) -> None:
     if options.epochs is not None:
         set_epochs(cfg, options.epochs)
     if options.no_validate:
@@ -158,11 +167,7 @@ def _apply_training_flags(cfg: Config, options: TrainOptions, resumed: Path | No
     if options.no_persistent_workers:
         for loader in filter(cfg.get, LOADERS):
             cfg[loader].persistent_workers = False
-    _set_precision(cfg.optim_wrapper, options.amp, is_new=resumed is None)
-    cfg.resume = resumed is not None
-    if resumed:
-        cfg.load_from = str(resumed)
-        _keep_frozen_as_begun(cfg, resumed)
+    _set_precision(cfg.optim_wrapper, options.amp, is_new)
 
 
 def complete(cfg: Config) -> None:
@@ -200,12 +205,9 @@ def _set_precision(wrapper: ConfigDict, amp: bool | None, is_new: bool) -> None:
         wrapper.update(type="AmpOptimWrapper", dtype="float32")
 
 
-def _keep_frozen_as_begun(cfg: Config, resumed: Path) -> None:
+def _keep_frozen_as_begun(cfg: Config, begun: Settings) -> None:
     """The optimizer that is resumed has no place for mixers that were frozen."""
-    swaps: list[Any] = [part for part in nested_dicts(cfg.model) if part.get("type") == "SwapMixers"]
-    if not swaps:
-        return
-    recorded = recorded_settings(read_checkpoint(resumed)).get("model")
-    if any(part.get("freeze_with_host") for part in nested_dicts(recorded)):
-        for swap in swaps:
-            swap["freeze_with_host"] = True
+    if any(part.get("freeze_with_host") for part in nested_dicts(begun.get("model"))):
+        for part in nested_dicts(cfg.model):
+            if part.get("type") == "SwapMixers":
+                part["freeze_with_host"] = True

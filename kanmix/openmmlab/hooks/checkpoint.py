@@ -16,7 +16,7 @@ from ...checkpoints.run_folder import POINTER
 from ...files import write_text
 from ..datasets import validates_on_test
 from ..optim_wrapper import KanmixOptimWrapper
-from .report import headline_metric
+from ..scores import headline
 
 
 class _DeferredRemoval(LocalBackend):
@@ -78,12 +78,12 @@ class SafeCheckpointHook(CheckpointHook):
         if not hasattr(self, "file_backend"):  # it validates without training
             return
         if self.follows_headline:
-            if not (headline := headline_metric(metrics)):
+            if not (score := headline(runner.cfg, metrics)):
                 return
             # A resumed run that has a best checkpoint goes on keeping it, or its folder would stand for a stale one.
             if validates_on_test(runner) and not getattr(self, "best_ckpt_path", None):
                 return
-            self._init_rule(["greater"], [headline])
+            self._init_rule(["greater"], [score.key])
         with self._removing_last():
             super()._save_best_checkpoint(runner, metrics)
 

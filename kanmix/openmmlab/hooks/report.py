@@ -17,9 +17,8 @@ from ...files import replacing
 from ...kan import KANLinear
 from ..datasets import validates_on_test
 from ..loading import MemoryLoader
+from ..scores import headline
 
-# The first of these that a run measures is its headline.
-HEADLINE_METRICS = {"accuracy/top1": "top-1 (%)", "coco/bbox_mAP_50": "AP50", "mIoU": "mIoU (%)"}
 _SETUP_MESSAGES = (
     "Config:",
     "Hooks will be executed",
@@ -37,10 +36,6 @@ def is_worth_showing(record: logging.LogRecord) -> bool:
     """A filter for the console. The log file keeps mmengine's hundreds of lines of set-up."""
     start = record.getMessage()[:200]
     return not any(message in start for message in _SETUP_MESSAGES)
-
-
-def headline_metric(metrics: Mapping[str, Any]) -> str | None:
-    return next((name for name in HEADLINE_METRICS if name in metrics), None)
 
 
 def announce(runner: Runner, what: str, dtype: torch.dtype, *more: str) -> None:
@@ -103,22 +98,19 @@ class ReportHook(Hook):
             return
         folder, lines = Path(runner.work_dir), ["", "Training finished."]
         final = self.history["val"][-1][1] if self.history["val"] else {}
-        metric, epoch_steps = (
-            headline_metric(final) or next(iter(final), None),
-            runner.max_iters / runner.max_epochs,
-        )
+        score, epoch_steps = headline(runner.cfg, final), runner.max_iters / runner.max_epochs
+        metric = score.key if score else next(iter(final), None)
+        title = f"validation {score.with_unit if score else metric}"
         if metric:
-            lines.append(
-                f"  validation {HEADLINE_METRICS.get(metric, metric)}: {final[metric]:.4g} at the end"
-            )
+            lines.append(f"  {title}: {final[metric]:.4g} at the end")
         if metric and validates_on_test(runner):
             lines[-1] += ", on the test split, so no best checkpoint is chosen"
-        elif metric in HEADLINE_METRICS:
+        elif score:
             best, step = max((values.get(metric, 0), step) for step, values in self.history["val"])
             lines[-1] += f"; the best was {best:.4g}, at " + (
                 f"epoch {step / epoch_steps:g}" if runner.epoch else f"step {step}"
             )
-        self._plot(folder / CURVES, metric, epoch_steps)
+        self._plot(folder / CURVES, metric, title, epoch_steps)
         files: dict[str, object] = dict(
             last=latest_checkpoint(folder) or "none was saved", config=folder / CONFIG, curves=folder / CURVES
         )
@@ -126,13 +118,13 @@ class ReportHook(Hook):
             files = dict(best=best_checkpoint(folder), **files)
         print("\n".join([*lines, *(f"  {name + ':':8}{file}" for name, file in files.items())]), flush=True)
 
-    def _plot(self, path: Path, metric: str | None, epoch_steps: float) -> None:
+    def _plot(self, path: Path, metric: str | None, metric_title: str, epoch_steps: float) -> None:
         from matplotlib.figure import Figure
 
         panels = {"training loss": self.history["loss"]}
         if metric:
             scores = [(step, values[metric]) for step, values in self.history["val"] if metric in values]
-            panels[f"validation {HEADLINE_METRICS.get(metric, metric)}"] = scores
+            panels[metric_title] = scores
         figure = Figure(figsize=(4.5 * len(panels), 3.2), layout="constrained")
         for index, (title, points) in enumerate(panels.items()):
             axes = figure.add_subplot(1, len(panels), index + 1, title=title, xlabel="epoch")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...data.description import Description
 from ...data.folders import Listed
+from ...errors import unknown
 from ...exporting.graphs import Graph
 from ..backbones import Backbone, Host
 from ..parts import source_dataset
@@ -23,8 +24,8 @@ class Task(ABC):
     exported_name: str
     #: The OpenMMLab library that its configs are written for.
     scope: str
-    #: What a comparison calls its score.
-    metric: str
+    #: The names that --metric takes. The first is the usual one.
+    metrics: Sequence[str]
     #: Whether its backbone gives maps to a neck, and not features to a head.
     is_dense: bool
 
@@ -67,6 +68,24 @@ class Task(ABC):
 
     def score_from_dataset(self, cfg: Config, loader: str) -> None:  # noqa: B027
         """Make the loader's evaluator take the truth from its dataset, if it would read a file of its own."""
+
+    def default_metric(self, cfg: Config) -> str | None:
+        """The headline of a new run, where the usual one would mislead."""
+        return None
+
+    def set_metric(self, cfg: Config, name: str) -> None:
+        """Make it the config's headline, and have the evaluators measure it."""
+        if name not in self.metrics:
+            raise unknown(f"metric for {self.name}:", name, self.metrics)
+        cfg.headline_metric = name
+        for key in filter(cfg.get, ("val_evaluator", "test_evaluator")):
+            own = copy.deepcopy(cfg[key] if isinstance(cfg[key], list) else [cfg[key]])
+            metrics = self._measuring(cfg, name, own)
+            cfg[key] = metrics if metrics[1:] else metrics[0]
+
+    @abstractmethod
+    def _measuring(self, cfg: Config, name: str, metrics: list[Any]) -> list[Any]:
+        """An evaluator's metrics, with what it takes to measure this one."""
 
     @abstractmethod
     def set_class_count(self, cfg: Config, count: int) -> None: ...

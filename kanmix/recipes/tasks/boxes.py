@@ -21,7 +21,7 @@ def _learns_outlines(cfg: Config, loader: str) -> bool:
 
 
 class Boxes(DenseTask):
-    name, exported_name, scope, metric, extra = "boxes", "detection", "mmdet", "AP50", "det"
+    name, exported_name, scope, extra, metrics = "boxes", "detection", "mmdet", "det", ("ap50", "ap")
     dataset, dataset_module = "BoxFolder", "kanmix.openmmlab.dense.coco_dataset"
     vik_recipe, host_recipe = "retinanet_vik-plus-tiny_boxes", "retinanet_convnext-atto_boxes"
 
@@ -47,6 +47,13 @@ class Boxes(DenseTask):
         ]
         kept = own[0] if own else dict(metric=["bbox", "segm"] if _learns_outlines(cfg, loader) else "bbox")
         cfg[key] = {**{name: kept[name] for name in kept if name != "ann_file"}, "type": "CocoFileMetric"}
+
+    def _measuring(self, cfg: Config, name: str, metrics: list[Any]) -> list[Any]:
+        if not any(str(metric.get("type")).startswith("Coco") for metric in metrics):
+            raise KanmixError(
+                f"{name} is measured by CocoMetric, and the evaluator of {cfg.filename} is another."
+            )
+        return metrics
 
     def fit_heads(self, cfg: Config, new: Backbone, old: Backbone) -> None:
         super().fit_heads(cfg, new, old)

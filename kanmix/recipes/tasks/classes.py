@@ -30,7 +30,8 @@ _IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more
 
 
 class Classes(Task):
-    name, exported_name, scope, metric, is_dense = "classes", "classification", "mmpretrain", "Top-1", False
+    name, exported_name, scope, is_dense = "classes", "classification", "mmpretrain", False
+    metrics = ("top1", "f1", "balanced")
 
     def recipe(self, description: Description, backbone: Backbone | None) -> str:
         if backbone and backbone.host:
@@ -63,6 +64,15 @@ class Classes(Task):
             else:
                 is_grey = step.get("color_type") == "grayscale"
                 steps[index] = dict(type="LoadImage", channels="grey" if is_grey else "bgr")
+
+    def _measuring(self, cfg: Config, name: str, metrics: list[Any]) -> list[Any]:
+        needed: Any = dict(type="Accuracy", topk=(1,)) if name == "top1" else dict(type="SingleLabelMetric")
+        if name == "top1" and any(metric.get("topk") == (1, 5) for metric in metrics):
+            return metrics
+        return [
+            *(metric for metric in metrics if not str(metric.get("type")).endswith(needed["type"])),
+            needed,
+        ]
 
     def set_class_count(self, cfg: Config, count: int) -> None:
         if "num_classes" not in (cfg.model.get("head") or {}):

@@ -1,22 +1,28 @@
 """Giving each pixel a class, with mmseg."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 from mmengine.config import Config
 from torch import Tensor
 
+from ...checkpoints.settings import nested_dicts
 from ...data.description import Description
 from ...data.mask_files import MaskScheme
 from ...data.mask_values import training_scheme
 from ...exporting.graphs import Graph
+from ...openmmlab.config import add_import
 from ..parts import configured_metainfo
 from .base import Metainfo
 from .dense import DIVISOR, DenseTask
 
+_DICE_MODULE = "kanmix.openmmlab.dense.dice"
+
 
 class Masks(DenseTask):
-    name, exported_name, scope, metric, extra = "masks", "segmentation", "mmseg", "mIoU", "seg"
+    name, exported_name, scope, extra = "masks", "segmentation", "mmseg", "seg"
+    metrics = ("miou", "dice", "mdice")
     dataset, dataset_module = "MaskFolder", "kanmix.openmmlab.dense.mask_dataset"
     vik_recipe, host_recipe = "fpn_vik-plus-tiny_masks", "fpn_convnext-atto_masks"
 
@@ -31,6 +37,22 @@ class Masks(DenseTask):
         if saved and list(configured.get("classes", ())) != list(classes):
             configured = {}
         return MaskScheme.from_metainfo({"classes": tuple(classes), **configured, **saved}).as_metainfo()
+
+    def default_metric(self, cfg: Config) -> str | None:
+        """With one class against a background, the background would carry a mean."""
+        has_two_classes = any(
+            head.get("num_classes") == 2 for head in nested_dicts(cfg.model.get("decode_head"))
+        )
+        is_usual = any(metric.get("type") == "IoUMetric" for metric in nested_dicts(cfg.get("val_evaluator")))
+        return "dice" if has_two_classes and is_usual else None
+
+    def _measuring(self, cfg: Config, name: str, metrics: list[Any]) -> list[Any]:
+        add_import(cfg, _DICE_MODULE)
+        importlib.import_module(_DICE_MODULE)
+        others = [metric for metric in metrics if metric.get("type") not in ("IoUMetric", "DiceMetric")]
+        own = next((metric for metric in metrics if metric not in others), {})
+        kinds = list(dict.fromkeys([*own.get("iou_metrics", ()), "mIoU", "mDice"]))
+        return [*others, {**own, "type": "DiceMetric", "iou_metrics": kinds}]
 
     def _pad_to_divisor(self, preprocessor: Any) -> None:
         preprocessor["test_cfg"] = preprocessor.get("test_cfg") or dict(size_divisor=DIVISOR)

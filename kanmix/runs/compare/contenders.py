@@ -25,6 +25,7 @@ _SHARED = (
     "train_dataloader",
     "val_dataloader.dataset",
     "train_cfg",
+    "headline_metric",
     "memory_for_images",
     "model.train_cfg",
     "model.data_preprocessor.batch_augments",
@@ -107,8 +108,8 @@ def _with_part(cfg: Config, part: Any) -> Config:
 
 def _measure_only_the_end(cfg: Config) -> None:
     cfg.train_cfg.val_interval = _NEVER
-    if not task_of(cfg).is_dense:
-        cfg.val_evaluator = dict(type="Accuracy", topk=(1,))
+    task = task_of(cfg)
+    task.set_metric(cfg, cfg.get("headline_metric") or task.metrics[0])
     by_epoch = "max_epochs" in cfg.train_cfg
     saver = dict(
         type="CheckpointHook",

@@ -27,7 +27,7 @@ def plot(table: Table, path: Path) -> None:
     ):
         axes.set_xlabel(label)
         axes.grid(alpha=0.3)
-    panels[0].set_ylabel(f"{table.metric} (%), mean ± standard deviation")
+    panels[0].set_ylabel(f"{table.title} (%), mean ± standard deviation")
     legend = figure.legend(
         handles.values(), ["name"] * len(handles), loc="outside right upper", frameon=False
     )

@@ -11,9 +11,9 @@ from mmengine.config import Config
 from ...errors import KanmixError, check_int
 from ...files import WORK_DIRS, make_output_folder
 from ...openmmlab.schedule import set_epochs
+from ...openmmlab.scores import SCORES
 from ...recipes.data import held_out
 from ...recipes.options import TrainOptions
-from ...recipes.tasks import task_of
 from ...registry import PartConfig
 from .contenders import load_contenders
 from .costs import measure_costs
@@ -34,6 +34,7 @@ class CompareOptions:
     lr: Sequence[float] = ()
     tune_epochs: int | None = None
     held_out: bool = False
+    metric: str | None = None
     epochs: int | None = None
     amp: bool | None = None
     jobs: int | None = None
@@ -61,7 +62,8 @@ class CompareOptions:
 def compare(options: CompareOptions) -> Table:
     """Train what is not yet trained, and write the table in each of its forms."""
     shared = {
-        name: getattr(options, name) for name in ("data", "data_format", "epochs", "amp", "cfg_options")
+        name: getattr(options, name)
+        for name in ("data", "data_format", "metric", "epochs", "amp", "cfg_options")
     }
     contenders = load_contenders(options.configs, options.mixers, TrainOptions(**shared))
     if options.held_out:
@@ -80,7 +82,7 @@ def compare(options: CompareOptions) -> Table:
         Row(name, trials[name], tuning[name], cost)
         for name, cost in zip(contenders, measure_costs(configs), strict=True)
     ]
-    table = Table(rows, task_of(configs[0]).metric, options.held_out)
+    table = Table(rows, SCORES[configs[0].headline_metric].name, options.held_out)
     write_results(table, options.root)
     return table
 

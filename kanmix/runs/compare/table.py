@@ -91,8 +91,12 @@ class Table:
     metric: str
     held_out: bool
 
+    @property
+    def title(self) -> str:
+        return self.metric.replace("top-1", "Top-1")
+
     def _lines(self, as_text: Callable[[str], str]) -> list[list[str]]:
-        header = ["", f"{self.metric} (%)", "Difference (95%)", "Each seed", "Rate", "Parameters"]
+        header = ["", f"{self.title} (%)", "Difference (95%)", "Each seed", "Rate", "Parameters"]
         lines = [[*header, "Multiply-adds (M)", "Latency (ms)", "Memory (MiB)", "Minutes a run"]]
         for row in self.rows:
             gap, low, high = (
@@ -119,7 +123,7 @@ class Table:
         images = "a held-out part of the training images" if self.held_out else "the validation images"
         devices = "; ".join(sorted({trial.device for row in self.rows for trial in row.trials}))
         notes = [
-            f"{self.metric} on {images} after the last epoch: mean ± standard deviation over the seeds, and the "
+            f"{self.title} on {images} after the last epoch: mean ± standard deviation over the seeds, and the "
             "difference from the first row with Welch's interval. Costs are for each image of a batch: the time of "
             f"inference, and the memory that training keeps. Trained on: {as_text(devices)}."
         ]
@@ -153,7 +157,7 @@ class Table:
     def values(self) -> list[dict[str, Any]]:
         """For each row, its figures unrounded."""
         return [
-            dict(name=row.name, metric=self.metric, mean=row.mean, std=row.spread)
+            dict(name=row.name, metric=self.title, mean=row.mean, std=row.spread)
             | dict(zip(("difference", "low", "high"), difference(row, self.rows[0]), strict=True))
             | dict(seeds=len(row.trials), lr=row.trials[0].lr, minutes=row.minutes)
             | {**vars(row.cost), "uncounted": " ".join(row.cost.uncounted)}

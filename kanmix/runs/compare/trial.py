@@ -14,10 +14,10 @@ from mmengine.runner import Runner
 
 from ...checkpoints import run_folder
 from ...devices import check_device, device_name
-from ...errors import DivergedError, KanmixError
+from ...errors import DivergedError
 from ...files import write_text
 from ...openmmlab.building import running
-from ...openmmlab.hooks.report import HEADLINE_METRICS, headline_metric
+from ...openmmlab.scores import headline
 from ...timing import now
 from .fingerprint import run_fingerprint
 
@@ -98,12 +98,9 @@ def _trained_score(runner: Runner) -> float | None:
         runner.logger.warning(f"Diverged. {error}")
         return None
     metrics = runner.message_hub.get_info("kanmix_history")["val"][-1][1]
-    if metrics and not (name := headline_metric(metrics)):
-        raise KanmixError(
-            f"compare needs one of {', '.join(HEADLINE_METRICS)}, and val_evaluator gives none."
-        )
-    # COCO's metric is a fraction, and is empty where nothing was detected.
-    return metrics[name] * (100 if str(name).startswith("coco") else 1) if metrics else 0.0
+    if not (score := headline(runner.cfg, metrics)):
+        return 0.0  # COCO's results are empty where nothing was detected
+    return 100 * metrics[score.key] if score.is_fraction else metrics[score.key]
 
 
 class _StopwatchHook(Hook):

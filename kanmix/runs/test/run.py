@@ -22,7 +22,8 @@ from ...errors import KanmixError, listing, unknown
 from ...files import WORK_DIRS, check_absent, replacing
 from ...openmmlab.building import running
 from ...openmmlab.hooks.drawing import DrawingHook
-from ...openmmlab.hooks.report import HEADLINE_METRICS, announce, headline_metric
+from ...openmmlab.hooks.report import announce
+from ...openmmlab.scores import headline
 from ...recipes.checks import check_fit, check_same_input
 from ...recipes.data import evaluate_on
 from ...recipes.options import RunOptions
@@ -87,13 +88,13 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         with replacing(options.out) as partial:
             content = metrics if options.out_item == "metrics" else predictions.gathered
             mmengine.dump(content, partial, file_format=options.out.suffix[1:])
-    metric, tested = headline_metric(metrics), _described(Path(cfg.load_from))
-    headline = f"{HEADLINE_METRICS[metric]}: {metrics[metric]:.4g}, with {tested}" if metric else tested
-    lines = [headline]
+    score, tested = headline(cfg, metrics), _described(Path(cfg.load_from))
+    title = f"{score.with_unit}: {metrics[score.key]:.4g}, with {tested}" if score else tested
+    lines = [title]
     if labels.pairs:
         known = checkpoint_classes(checkpoint) or runner.test_dataloader.dataset.metainfo.get("classes")
         confusion = Confusion(labels.pairs, class_names(known, labels.class_count))
-        lines += _write_confusion(confusion, headline, Path(runner.log_dir))
+        lines += _write_confusion(confusion, title, Path(runner.log_dir))
     print("\n  ".join(["\nTesting finished.", *lines]), flush=True)
     return metrics
 
