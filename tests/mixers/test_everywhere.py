@@ -87,7 +87,8 @@ def test_torchscript():
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 def test_one_export_serves_every_size(suffix, tmp_path):
-    parts = [cfg for cfg in CONFIGS if "Patch" not in str(cfg)]  # ViK's own exports cover those
+    # ViK's own exports cover the patches, and test_near_far.py covers that mixer, which is slow to trace.
+    parts = [cfg for cfg in CONFIGS if "Patch" not in str(cfg) and cfg != "NearFarAttention"]
     mixer = kanmix.build_mixer(dict(type="Sum", parts=parts), 16, 14)
     model = nn.Sequential(nn.Conv2d(3, 16, 1), mixer).eval()
     path = export_model(model, tmp_path / f"model{suffix}", 14).path
