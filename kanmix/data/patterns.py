@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,15 +51,15 @@ class Pattern:
         return _OPEN_PIECE.split(self.text)[0].rpartition("/")[0]
 
     def match(self, file: str) -> Fields | None:
-        if not (found := self._regex.fullmatch(normal(file))):
+        if not (found := self._regex.fullmatch(file if file.isascii() else normal(file))):
             return None
-        return {**found.groupdict(), "split": self.split} if self.split else found.groupdict()
+        fields = found.groupdict()
+        if self.split:
+            fields["split"] = self.split
+        return fields
 
-    def candidates(self, tree: Tree) -> Iterable[str]:
-        """The tree's files; or for an absolute pattern, files outside it."""
-        if not os.path.isabs(self.text):
-            return tree.files
-        tree.stamp = None  # it does not cover these
+    def files_near(self) -> list[str]:
+        """For an absolute pattern, the files among which its matches are."""
         if os.path.isfile(self.text):
             return [self.text]
         return list_files(self.folder) if _OPEN_PIECE.search(self.text) and os.path.isdir(self.folder) else []
@@ -70,12 +70,19 @@ def literal(path: str) -> str:
     return re.sub(r"[{}]", "*", path)
 
 
-def matching(tree: Tree, patterns: Iterable[Pattern], are_images: bool = True) -> dict[str, Fields]:
-    """The files that match, each by the first pattern that does, in the order of their paths."""
-    found: dict[str, Fields] = {}
+def matching(tree: Tree, patterns: Sequence[Pattern], are_images: bool = True) -> dict[str, Fields]:
+    """The files that match, each by the first pattern that does. An absolute pattern means files outside the tree."""
+    inside = [pattern for pattern in patterns if not os.path.isabs(pattern.text)]
+    searches = [(tree.images if are_images else tree.with_suffix(""), inside)] if inside else []
     for pattern in patterns:
-        for file in pattern.candidates(tree):
-            is_wanted = file not in found and is_image_name(file) == are_images
-            if is_wanted and (fields := pattern.match(file)) is not None:
-                found[file] = fields
-    return {file: found.pop(file) for file in tree.files if file in found} | found
+        if os.path.isabs(pattern.text):
+            tree.stamp = None  # it does not cover these
+            searches.append(([f for f in pattern.files_near() if is_image_name(f) == are_images], [pattern]))
+    found: dict[str, Fields] = {}
+    for files, own in searches:
+        for file in files:
+            for pattern in own:
+                if (fields := pattern.match(file)) is not None:
+                    found.setdefault(file, fields)
+                    break
+    return found

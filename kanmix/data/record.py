@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .description import Description, Part
+from .description import Description, Part, Sample
 
 #: Its place in a checkpoint's `meta`.
 RECORD_KEY = "kanmix_data"
@@ -43,18 +43,22 @@ class TrainedImages:
         return cls(kept << _DROPPED_BITS for kept in gaps.view("<i8").cumsum().tolist())
 
 
+def _labels_text(description: Description, sample: Sample) -> str:
+    if sample.masks:
+        tree, painted = description.tree, description.painted
+        return " ".join(f"{tree.digest(mask)}{painted.get(mask, '')}" for mask in sample.masks)
+    keys = ("name", "bbox", "iscrowd", "segmentation")
+    return str([[each.get(key) for key in keys] for each in sample.objects or ()])
+
+
 def content_digest(description: Description, part: Part, meaning: Any) -> str:
     """Of the images and their labels, whatever their names, their order or their place."""
     tree = description.tree
     tree.digests([mask for sample in part.samples for mask in sample.masks])
-    lines = []
-    for sample, digest in zip(part.samples, tree.digests(part.files), strict=True):
-        objects = [
-            [each.get(key) for key in ("name", "bbox", "iscrowd", "segmentation")]
-            for each in sample.objects or ()
-        ]
-        masks = " ".join(f"{tree.digest(mask)}{description.painted.get(mask, '')}" for mask in sample.masks)
-        lines.append(f"{digest} {sample.label or masks or objects}")
+    lines = [
+        f"{digest} {sample.label or _labels_text(description, sample)}"
+        for sample, digest in zip(part.samples, tree.digests(part.files), strict=True)
+    ]
     text = "\n".join([repr(meaning), *sorted(lines)])
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 

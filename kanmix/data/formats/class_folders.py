@@ -66,16 +66,15 @@ def _split_folders(routes: Routes) -> dict[str, list[str]]:
 
 def _check_none_is_empty(tree: Tree, parents: Iterable[str]) -> None:
     """Beside the class folders, one with nothing in it, or with only pictures that cannot be read, is a lost class."""
+    routes = {*tree.image_folders, *tree.outputs}
+    routes.update(folder_of(f) for f in tree.with_suffix("") if not f.lower().endswith(_UNREAD_PICTURES))
     for parent in parents:
-        lost = {folder for folder in tree.folders if folder_of(folder) == parent.rstrip("/")}
-        readable = (f for f in [*tree.files, *tree.outputs] if not f.lower().endswith(_UNREAD_PICTURES))
-        held = {
-            parent + file[len(parent) :].partition("/")[0] for file in readable if file.startswith(parent)
-        }
-        if lost & held and lost - held:
+        folders = {folder for folder in tree.folders if folder_of(folder) == parent.rstrip("/")}
+        held = {parent + each[len(parent) :].partition("/")[0] for each in routes if each.startswith(parent)}
+        if folders & held and (lost := folders - held):
             raise KanmixError(
                 f"These class folders hold no images ({', '.join(IMAGE_SUFFIXES)}): "
-                f"{listing(map(tree.path, lost - held))}."
+                f"{listing(map(tree.path, lost))}."
             )
 
 
@@ -87,7 +86,8 @@ def _in_split_folders(tree: Tree, wrapper: str, routes: Routes, splits: dict[str
     patterns: dict[str, list[str]] = {}
     for split, tops in splits.items():
         parents = [f"{wrapper}{top}/{_above_classes(routes, tops)[0]}" for top in tops]
-        _check_none_is_empty(tree, parents if split == "train" else [])
+        if split == "train":
+            _check_none_is_empty(tree, parents)
         patterns[split] = [literal(parent) + "{class}/**" for parent in parents]
         patterns[split] += [literal(wrapper + top) + "/**" for top in tops]  # images that have no class
     result = patterned.read(tree, Layout({"images": patterns}))

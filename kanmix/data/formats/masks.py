@@ -37,7 +37,9 @@ def layout_of(tree: Tree) -> Layout | None:
     image_patterns, mask_patterns = set(), set()
     for mask, key in masks.items():
         if key in folders:
-            image_start, mask_start = twin_patterns(folders[key], folder_of(mask))
+            # Numbered folders share one pattern, or a folder for each case would take quadratic time.
+            starts = twin_patterns(folders[key], folder_of(mask))
+            image_start, mask_start = (re.sub(r"\d+", "*", start).replace("**", "*") for start in starts)
             ending = re.sub(r"\d+", "*", normal(stem(mask)).removeprefix(key[0]))
             image_patterns.add(image_start + "{id}.*")
             mask_patterns.add(mask_start + "{id}" + ending + ".*")

@@ -1,5 +1,6 @@
 """Reading a folder by a `Layout`."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -33,14 +34,14 @@ def _id(file: str, fields: Fields) -> str:
 
 
 def _split(layout: Layout, value: str) -> str:
-    """'train', 'val' or 'test'; or '' for a value that the layout's `splits` leaves out."""
+    """'train', 'val' or 'test'; or '' for another value, where the layout's `splits` names those that count."""
+    if split := layout.splits.get(value.casefold()) or (split_named(value) or ("",))[0]:
+        return split
     if layout.splits:
-        return layout.splits.get(value.casefold(), value if value in ("train", "val", "test") else "")
-    if not (named := split_named(value)):
-        raise KanmixError(
-            f"{value!r} is no known name of a split. Say what each is, as in splits: {{train: A, val: [B, C]}}."
-        )
-    return named[0]
+        return ""
+    raise KanmixError(
+        f"{value!r} is no known name of a split. Say what each is, as in splits: {{train: A, val: [B, C]}}."
+    )
 
 
 def _add(layout: Layout, fields: Fields, more: Fields, image: str, where: str) -> None:
@@ -203,17 +204,19 @@ def _class_names(tree: Tree, layout: Layout, samples: Sequence[Sample]) -> tuple
     """The class of each label, from the layout or, for numbers in files, from a classes.txt; and what was read."""
     if layout.renames:
         return layout.renames, []
+    if not (layout.classes or layout.tables or layout.boxes):
+        return {}, []
     labels = {label for sample in samples for label in sample.labels}
     names, sources = dict(enumerate(layout.classes)), []
-    if not names and (layout.tables or layout.boxes) and all(label.isdecimal() for label in labels):
+    if not names and all(label.isdecimal() for label in labels):
         names, sources = class_names(tree).by_number, class_names(tree).files
     are_names = labels <= set(names.values())
     return {name if are_names else str(number): name for number, name in names.items()}, sources
 
 
 def _in_splits(tree: Tree, layout: Layout, images: Found, samples: list[Sample]) -> Description:
-    labelled = [sample for sample in samples if sample.is_labelled]
     if layout.lists:
+        labelled = [sample for sample in samples if sample.is_labelled]
         lists: dict[str, list[str]] = {}
         for file, fields in _find(tree, layout, layout.lists, are_images=False).items():
             lists.setdefault(_split(layout, fields["split"]), []).append(file)
@@ -226,6 +229,7 @@ def _in_splits(tree: Tree, layout: Layout, images: Found, samples: list[Sample])
     if values <= {None}:
         if any("class" in pattern.fields for pattern in layout.images) and not layout.masks + layout.boxes:
             return divided(tree, samples, by_folders=False)  # a class may be called 'train'
+        labelled = [sample for sample in samples if sample.is_labelled]
         return divided(
             tree, labelled or samples, "imagesets/segmentation" if layout.masks else "imagesets/main"
         )
@@ -241,40 +245,56 @@ def _in_splits(tree: Tree, layout: Layout, images: Found, samples: list[Sample])
     )
 
 
+def _of_masks(tree: Tree, layout: Layout, images: Found, masks: Found) -> Description:
+    """Their values are named later, as they are read."""
+    result = _in_splits(tree, layout, images, _each_image(images, _with_masks(tree, layout, images, masks)))
+    if not any("class" in pattern.fields for pattern in layout.images):
+        result.painted = {file: fields["class"] for file, fields in masks.items() if "class" in fields}
+    return result
+
+
+def _of_classes(
+    tree: Tree, layout: Layout, images: Found, samples: list[Sample], is_named: bool
+) -> Description:
+    """Those of images or of objects. `is_named` is whether the layout's `classes` are about these."""
+    names, sources = _class_names(tree, layout, samples) if is_named else ({}, [])
+    result = _in_splits(tree, layout, images, _renamed(samples, names) if names else samples)
+    in_order = in_number_order if layout.tables or layout.boxes else sorted
+    named = [name for name in dict.fromkeys(names.values()) if name != "void"]
+    result.classes = named or in_order(training_labels(result))
+    result.legend = {label: name for label, name in names.items() if label != name}
+    result.sources += sources
+    return result
+
+
+def _each_image(images: Found, labelled: Mapping[str, Sample]) -> list[Sample]:
+    return [labelled.get(file, Sample(file))._replace(group=own.get("group")) for file, own in images.items()]
+
+
 def read(tree: Tree, layout: Layout, wants_classes: bool = False) -> Description:
     """With `wants_classes`, masks and boxes are passed over, and the images' classes are the labels."""
-    masks, boxes = _find(tree, layout, layout.masks), _find(tree, layout, layout.boxes, are_images=False)
-    images = {
-        file: fields for file, fields in _find(tree, layout, layout.images).items() if file not in masks
-    }
+    images, masks = _find(tree, layout, layout.images), _find(tree, layout, layout.masks)
+    for file in masks:
+        images.pop(file, None)
     if not images:
         raise KanmixError("Every image matches the pattern of the masks too.")
-    sources, task = [layout.file] if layout.file else [], "classes"
+    sources = [layout.file] if layout.file else []
     for number, pattern in enumerate(layout.tables):
         columns = layout.columns[number % len(layout.columns)] if layout.columns else {}
         for file, fields in _find(tree, layout, [pattern], are_images=False).items():
             _add_table(tree, layout, images, file, fields, columns)
             sources.append(file)
-    if (masks or boxes) and not wants_classes:
-        found = (
-            _with_masks(tree, layout, images, masks) if masks else _with_boxes(tree, layout, images, boxes)
-        )
-        samples = [found.get(file, Sample(file))._replace(group=images[file].get("group")) for file in images]
-        sources, task = [*sources, *boxes], "masks" if masks else "boxes"
+    if masks and not wants_classes:
+        task, result = "masks", _of_masks(tree, layout, images, masks)
+    elif layout.boxes and not wants_classes:
+        boxes = _find(tree, layout, layout.boxes, are_images=False)
+        samples = _each_image(images, _with_boxes(tree, layout, images, boxes))
+        task, result = "boxes", _of_classes(tree, layout, images, samples, is_named=True)
+        sources += boxes
     else:
-        samples = [
-            Sample(file, fields.get("class"), group=fields.get("group")) for file, fields in images.items()
+        samples = [  # one string for each class, and not for each image
+            Sample(file, sys.intern(own["class"]) if "class" in own else None, group=own.get("group"))
+            for file, own in images.items()
         ]
-    if task == "masks":  # their values are named as they are read
-        result = _in_splits(tree, layout, images, samples)
-        if not any("class" in pattern.fields for pattern in layout.images):
-            result.painted = {file: fields["class"] for file, fields in masks.items() if "class" in fields}
-    else:
-        names, name_files = ({}, []) if wants_classes else _class_names(tree, layout, samples)
-        result = _in_splits(tree, layout, images, _renamed(samples, names) if names else samples)
-        in_order = in_number_order if layout.tables or boxes else sorted
-        named = [name for name in dict.fromkeys(names.values()) if name != "void"]
-        result.classes = named or in_order(training_labels(result))
-        result.legend = {label: name for label, name in names.items() if label != name}
-        sources += name_files
+        task, result = "classes", _of_classes(tree, layout, images, samples, is_named=not wants_classes)
     return replace(result, task=task, format=layout.file, layout=layout, sources=[*result.sources, *sources])

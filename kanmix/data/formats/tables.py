@@ -220,4 +220,5 @@ def read_columns(
         del lines[0]
     entries = [Entry(line, stem(row.get("id", "an image")), row.get("class", ""), "") for line, row in lines]
     _check_one_label_each(path, entries, columns.get("class", [""])[0])
-    yield from (each for each in lines if each[1])
+    # A line with no id, such as a total, is about no image.
+    yield from ((line, row) for line, row in lines if row.keys() >= columns.keys() & {"id", "file"} and row)

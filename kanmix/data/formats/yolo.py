@@ -226,12 +226,11 @@ def described(
 
 def read(tree: Tree, file: str = "") -> Description | None:
     """`file` is the data.yaml, by default the one that the folder has."""
-    file = file or find_settings(tree)
+    is_given, file = bool(file), file or find_settings(tree)
     settings = load_yaml(tree.path(file)) if file else {}
     labels = _labels(tree, tree.images) if tree.with_suffix(".txt") else {}
-    if not (labels or "path" in settings or "train" in settings) or not (
-        file or are_boxes(tree, labels.values())
-    ):
+    is_elsewhere = is_given or (file and not tree.images)
+    if not (is_elsewhere or (labels and (file or are_boxes(tree, labels.values())))):
         return None
     (names, name_files), (splits, lists) = _names(tree, file, settings), _splits(tree, file, settings)
     folders = set(map(folder_of, labels))
