@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,17 @@ def find_config(name: str | os.PathLike[str]) -> Path:
 
 def _find_base(name: str, child: str, find_others: Any = Config._get_cfg_path) -> tuple[str, str | None]:
     """Reads `_base_ = ['kanmix::NAME']`, by a config's name or its path under configs/."""
-    if not name.startswith("kanmix::"):
+    package, _, path = name.partition("::")
+    # mmengine finds the same file, but first spends a second on the package's whole index of models.
+    if package in ("mmpretrain", "mmdet", "mmseg") and (spec := find_spec(package)):
+        file = Path(spec.origin or "").parent / ".mim/configs" / path
+        if file.is_file():
+            return str(file), package
+    if package != "kanmix":
         return find_others(name, child)
-    name = name.removeprefix("kanmix::")
-    return str(
-        CONFIG_ROOT / name if "/" in name else shipped_configs().get(Path(name).stem) or find_config(name)
-    ), None
+    if "/" in path:
+        return str(CONFIG_ROOT / path), None
+    return str(shipped_configs().get(Path(path).stem) or find_config(path)), None
 
 
 Config._get_cfg_path = staticmethod(_find_base)  # mmengine's own knows a fixed list of packages
