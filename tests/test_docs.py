@@ -7,6 +7,7 @@ import pkgutil
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text("utf-8")
 ]
+BLOCK = re.compile(r'^```python(?: title="(?P<file>.+?)")?\n(?P<code>.*?)^```', re.MULTILINE | re.DOTALL)
 REFERENCE = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
 MODULES = [
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -38,7 +40,7 @@ def as_a_reader(scratch, monkeypatch):
     for registry in (kanmix.MIXERS, kanmix.BASES):
         monkeypatch.setattr(registry, "module_dict", dict(registry.module_dict))
     monkeypatch.setattr(rule, "_RULES", list(rule._RULES))
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [str(scratch), *sys.path])
 
 
 def prepare(code, request):
@@ -53,10 +55,15 @@ def prepare(code, request):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, request):
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
-    blocks = list(re.finditer(r"^```python.*?\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    prepare("".join(block[1] for block in blocks), request)
+    blocks = list(BLOCK.finditer(text))
+    prepare("".join(block["code"] for block in blocks), request)
     for block in blocks:
-        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], str(page), "exec"), names)
+        if block["file"]:  # the reader saves it, so later blocks see its names only if they import them
+            Path(block["file"]).write_text(block["code"], "utf-8")
+            request.addfinalizer(partial(sys.modules.pop, Path(block["file"]).stem, None))
+        else:
+            lines_before = "\n" * text.count("\n", 0, block.start("code"))
+            exec(compile(lines_before + block["code"], str(page), "exec"), names)
 
 
 @pytest.mark.parametrize("name", MODULES)
