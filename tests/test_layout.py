@@ -78,7 +78,7 @@ def declared(extra=None):
 
 def is_among(module, packages):
     """The OneDL fork and a compiled mmcv stand for the packages that are declared."""
-    names = {canonicalize_name(name).removeprefix("onedl-") for name in PROVIDERS.get(module, [])}
+    names = {canonicalize_name(name).removeprefix("onedl-") for name in PROVIDERS.get(module, [module])}
     return bool(
         {"mmcv-lite" if name == "mmcv" else name.replace("mmdetection", "mmdet") for name in names} & packages
     )

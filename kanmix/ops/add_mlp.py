@@ -24,7 +24,7 @@ from .dispatch import (
     suit_cpu_kernels,
     without_autocast,
 )
-from .group_norm import GroupNorm
+from .group_norm import GroupNorm, torch_group_norm
 
 #: Up to this width, a CPU computes the hidden layer again about as fast as it would store and fetch it.
 RECOMPUTED_WIDTH = 64
@@ -137,7 +137,7 @@ class _AddMlp(torch.autograd.Function):
         kernels_for("cpu", "mlp").forward(
             rows, _rows(normed), *_flat(*layers), branch_scale(scale, keep).contiguous(), hidden, _rows(out)
         )
-        ctx.norm = norm and partial(F.group_norm, num_groups=norm.groups, eps=norm.eps)
+        ctx.norm = norm and partial(torch_group_norm, num_groups=norm.groups, eps=norm.eps)
         source = (x, norm.weight, norm.bias) if norm else (normed, None, None)
         ctx.save_for_backward(*source, *layers, scale, keep, hidden)
         return out

@@ -7,6 +7,7 @@ from torch import nn
 
 from kanmix import KanmixError
 from kanmix.mixers.norms import GuardedGroupNorm, norm_factory
+from kanmix.ops import group_norm as op
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,17 @@ def test_the_guarded_group_norm_learns_from_a_channels_last_map_that_needs_no_gr
     ours(x.clone(memory_format=torch.channels_last)).backward(grad)
     plain(x).backward(grad)
     torch.testing.assert_close(ours.weight.grad, plain.weight.grad)
+
+
+def test_the_blocks_guarded_group_norm_has_the_right_derivatives(monkeypatch):
+    monkeypatch.setattr(op, "HAS_CPU_FAULT", True)
+    x = torch.randn(2, 4, 2, 3, dtype=torch.float64).to(memory_format=torch.channels_last)
+    weight, bias = (each.requires_grad_() for each in torch.randn(2, 4, dtype=torch.float64))
+
+    def norm(weight, bias, x=x):
+        return op.group_norm(x, op.GroupNorm(2, weight, bias, 0.1))
+
+    torch.testing.assert_close(norm(weight, bias), nn.functional.group_norm(x, 2, weight, bias, 0.1))
+    assert torch.autograd.gradcheck(norm, (weight, bias))
+    assert torch.autograd.gradcheck(norm, (weight, bias, x.clone().requires_grad_()))
+    assert torch.autograd.gradgradcheck(norm, (weight, bias, x.clone().requires_grad_()))
