@@ -63,7 +63,7 @@ def _columns(value: Any) -> dict[str, list[str]]:
         raise KanmixError(f"columns must have the form {{id: image_id, class: dx}}, not {value!r}.")
     if strangers := sorted(value.keys() - {*FIELDS, "file"}):
         raise unknown("key in columns", strangers[0], [*FIELDS, "file"])
-    if not value.keys() & {"id", "file", "group"} or len(value) < 2:
+    if not value.keys() & {"id", "file"} or len(value) < 2:
         raise KanmixError(
             "columns must name the one with each image's id, and one with its class, split or group."
         )
@@ -112,20 +112,18 @@ class Layout:
         # A field of another name only ties an image to its labels, so one that is on a single side is a typo.
         if strangers := sorted(((in_images ^ in_labels) | in_files) - set(FIELDS)):
             raise unknown("field", strangers[0], FIELDS)
-        has_split = "split" in in_images | in_labels | in_files or any(
-            "split" in each for each in self.columns
-        )
+        has_split = "split" in in_images.union(in_labels, in_files, *self.columns)
+        are_split = all("split" in pattern.fields for pattern in self.lists)
         faults = {
             'It needs images, such as images: "photos/{id}.jpg".': not self.images,
             "It names both masks and boxes. Write a file for each task.": self.masks and self.boxes,
             "columns needs a table.": self.columns and not self.tables,
             "Give columns once, or once for each table.": len(self.columns) not in (0, 1, len(self.tables)),
             "splits needs {split} in a pattern, or a split in columns.": self.splits and not has_split,
-            "lists needs {split}, or the form {train: FILE, val: FILE}.": any(
-                "split" not in pattern.fields for pattern in self.lists
+            "lists needs {split}, or the form {train: FILE, val: FILE}.": not are_split,
+            "classes must be a list, or a name for each value.": isinstance(
+                self.settings.get("classes"), str
             ),
-            "classes must be a list of names, or the name for each value.": len(self.classes) == 1
-            and isinstance(self.settings["classes"], str),
             "unpaired can only be 'skip'.": self.settings.get("unpaired", "skip") != "skip",
         }
         if found := [message for message, is_fault in faults.items() if is_fault]:

@@ -180,9 +180,11 @@ def _merged(renames: Mapping[str, str], present: Iterable[int]) -> tuple[dict[in
     names = {parse_value(value): name for value, name in renames.items() if value != REST}
     free = (value for value in [*range(1, VOID), 0] if value not in names)
     standing: dict[str, int] = {}
-    for value, name in [*names.items(), *((VOID + 1, renames[key]) for key in renames.keys() & {REST})]:
+    for value, name in names.items():
         if name not in standing:
             standing[name] = value if value <= VOID else next(free)
+    if REST in renames:
+        standing.setdefault(renames[REST], next(free))
     merged = {}
     for value in present:
         if value not in names and value != VOID and REST not in renames:

@@ -327,6 +327,13 @@ def test_what_is_left_over_stops_the_run(files, named, tmp_path):
         describe(put(tmp_path, files))
 
 
+def test_food_101_repeats_its_lists_as_json(tmp_path):
+    lists = {"meta/train.txt": "a/a0\na/a1\nb/b0", "meta/test.txt": "a/a2\nb/b2"}
+    lists["meta/train.json"] = '{"a": ["a/a0", "a/a1"], "b": ["b/b0"]}'
+    put(tmp_path, lists | {f"images/{file}": None for file in CLASS_FOLDERS})
+    assert sizes(describe(tmp_path)) == dict(train=3, test=2)
+
+
 def test_a_list_of_images_and_their_masks_is_a_split(tmp_path):
     lists = {"train.txt": (0, 1, 2), "val.txt": (3, 4)}
     texts = {file: "".join(f"images/{n}x.png masks/{n}x.png\n" for n in own) for file, own in lists.items()}
@@ -388,22 +395,17 @@ def test_every_form_of_table_gives_the_same_labels(text, table, tmp_path):
     ]
 
 
-def test_tables_are_joined_by_id_or_by_group(tmp_path):
+def test_tables_are_joined_by_id(tmp_path):
     text = """
         images: "{group}/*"
-        table: [images.txt, split.txt, patients.csv]
-        columns: [{file: 2, id: 1}, {id: 1, split: 2}, {group: who, class: sick}]
+        table: [images.txt, split.txt, labels.csv]
+        columns: [{file: 2, id: 1}, {id: 1, split: 2}, {id: nr, class: sick}]
         splits: {train: 1, test: 0}"""
-    files = {
-        "p/a.png": None,
-        "p/b.png": None,
-        "q/a.png": None,
-        "r/a.png": None,
-        "kanmix.yaml": textwrap.dedent(text),
-    }
+    files = dict.fromkeys(["p/a.png", "p/b.png", "q/a.png", "r/a.png"])
+    files["images.txt"] = "\n".join(f"{number} {file}" for number, file in enumerate(files, start=1))
     files |= {
-        "images.txt": "1 p/a.png\n2 p/b.png\n3 q/a.png\n4 r/a.png",
-        "patients.csv": "who,sick\np,no\nq,yes\nr,no",
+        "kanmix.yaml": textwrap.dedent(text),
+        "labels.csv": "nr,sick\n1,no\n2,no\n3,yes\n4,no\n,4 in all",
     }
     found = describe(put(tmp_path, files | {"split.txt": "1 1\n2 1\n3 1\n4 0"}))
     assert [s.label for s in found.parts["train"].samples] == ["no", "no", "yes"] and found.parts[

@@ -82,10 +82,11 @@ def _unused_labels(reading: Description, left: Sequence[str]) -> dict[str, list[
 
 def _may_hold_labels(reading: Description, table: Listing) -> bool:
     file, labels = table.file, {stem(s.file): s.label for s in reading.samples if s.file in table.images}
-    is_sibling = reading.format != "folders" and any(
-        folder_of(file) == folder_of(used) and file[-4:] == used[-4:] for used in reading.sources[:9]
-    )
-    if table.is_bare or not labels or "imagesets/" in file.lower() or (is_sibling and reading.has_splits):
+    lists = [used for used in reading.sources[:9] if used != file and folder_of(used) == folder_of(file)]
+    is_same_list = stem(file) in map(stem, lists)  # as train.json beside train.txt
+    is_other_list = reading.format != "folders" and any(file[-4:] == used[-4:] for used in lists)
+    is_known = "imagesets/" in file.lower() or is_same_list or (is_other_list and reading.has_splits)
+    if table.is_bare or not labels or is_known:
         return False
     if len(table.images) < len(reading.samples) and set(labels.values()) <= set(file.split("/")):
         return False  # it lies in one class's folder, and is about that class alone

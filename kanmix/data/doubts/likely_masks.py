@@ -2,7 +2,6 @@
 
 import random
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -30,9 +29,8 @@ def _marks(tree: Tree, file: str) -> np.ndarray | None:
             image.draft("L", (4 * _SIDE, 4 * _SIDE))
             small = image.resize([min(side, _SIDE) for side in image.size], Image.Resampling.NEAREST)
             values = np.asarray(small.convert("L") if len(small.getbands()) > 1 else small).astype(float)
-            is_flat = (values[:, 1:] == values[:, :-1]).mean() > 0.6 and values.size > 50 * len(
-                np.unique(values)
-            )
+            has_few_values = values.size > 50 * len(np.unique(values))
+            is_flat = has_few_values and (values[:, 1:] == values[:, :-1]).mean() > 0.6
             if not is_flat and values.max() > 240 and ((values < 16) | (values > 240)).mean() > 0.97:
                 is_flat, values = True, values > 127  # black and white, as JPEG leaves it
             if is_flat:
@@ -55,25 +53,16 @@ def _variety(tree: Tree, layout: Layout) -> float:
     return 0
 
 
-def _layouts_like(image: str, mask: str) -> Iterator[Layout]:
-    """Those that the two paths, with `_ID` in place of their id, are an example of. The narrowest comes first."""
-    with_split = [_SPLIT_WORD.sub(_SPLIT, path) for path in (image, mask)]
-    for paths in (
-        [with_split, [image, mask]] if all(_SPLIT in path for path in with_split) else [[image, mask]]
-    ):
-        starts = twin_patterns(folder_of(paths[0]), folder_of(paths[1]), kept=_ID + _SPLIT)
-        names = [literal(path.rpartition("/")[2]) for path in paths]
-        any_suffix = [re.sub(r"\.\w+$", ".*", name) for name in names]
-        any_number = [
-            any_suffix[0],
-            re.sub(r"[-_ ]?\d*\.\*$", "*", any_suffix[1]) if _ID in names[1] else "*",
-        ]
-        for ends in (names, any_suffix, any_number):
-            images, masks = (
-                (start + end).replace(_ID, "{id}").replace(_SPLIT, "{split}")
-                for start, end in zip(starts, ends, strict=True)
-            )
-            yield Layout({"images": images, "masks": masks}, LAYOUT_FILES[0])
+def _layout_like(image: str, mask: str) -> Layout:
+    """The one that the two paths, with `_ID` in place of their id, are an example of."""
+    if _SPLIT_WORD.search(image) and _SPLIT_WORD.search(mask):
+        image, mask = _SPLIT_WORD.sub(_SPLIT, image), _SPLIT_WORD.sub(_SPLIT, mask)
+    starts = twin_patterns(folder_of(image), folder_of(mask), kept=_ID + _SPLIT)
+    images, masks = (
+        f"{start}{literal(stem(path))}.*".replace(_ID, "{id}").replace(_SPLIT, "{split}")
+        for start, path in zip(starts, (image, mask), strict=True)
+    )
+    return Layout({"images": images, "masks": masks}, LAYOUT_FILES[0])
 
 
 def _layout_of(tree: Tree, mask: str) -> Layout | None:
@@ -88,13 +77,9 @@ def _layout_of(tree: Tree, mask: str) -> Layout | None:
         image = next((file for file in others[:12] if _marks(tree, file) is None), None)
         with suppress(KanmixError):
             if image and upright_size(tree.path(image)) == upright_size(tree.path(mask)):
-                layouts = [
-                    each
-                    for each in _layouts_like(whole.sub(_ID, image), whole.sub(_ID, mask))
-                    if _variety(tree, each)
-                ]
-                if layouts:
-                    return max(layouts, key=lambda each: len(matching(tree, each.images + each.masks)))
+                layout = _layout_like(whole.sub(_ID, image), whole.sub(_ID, mask))
+                if _variety(tree, layout):
+                    return layout
     return None
 
 
@@ -102,10 +87,8 @@ def mask_layouts(tree: Tree) -> list[Layout]:
     """One for each set of likely masks. The most varied comes first: a camera's field of view is always alike."""
 
     def search() -> list[Layout]:
-        draw, one_of_each_folder = (
-            random.Random(0),
-            list(dict(zip(tree.image_folders, tree.images, strict=True)).values()),
-        )
+        draw = random.Random(0)
+        one_of_each_folder = list(dict(zip(tree.image_folders, tree.images, strict=True)).values())
         found, taken, failures = [], set[str](), 0
         for files in (one_of_each_folder, tree.images):
             for file in draw.sample(files, min(len(files), _PROBES)):

@@ -52,13 +52,12 @@ def _add(layout: Layout, fields: Fields, more: Fields, image: str, where: str) -
             raise KanmixError(f"{where} gives {image} the {key} {new!r}, and it has {old!r} too.")
 
 
-def _by_name(images: Found, key: str) -> dict[str, list[str]]:
+def _by_name(images: Found) -> dict[str, list[str]]:
     """The images that a table's cell may mean. Spreadsheets drop the zeros that a number starts with."""
     index: dict[str, list[str]] = {}
     for file, fields in images.items():
-        own = fields.get("group", "") if key == "group" else _id(file, fields)
-        whole = () if key == "group" else (normal(file), normal(file.rpartition("/")[2]), normal(stem(file)))
-        for name in dict.fromkeys([own, *whole, f"number {own.lstrip('0')}"]):
+        own, path = _id(file, fields), normal(file)
+        for name in {own, path, path.rpartition("/")[2], stem(path), f"number {own.lstrip('0')}"}:
             index.setdefault(name, []).append(file)
     return index
 
@@ -71,23 +70,18 @@ def _named_by(index: Mapping[str, list[str]], name: str) -> list[str]:
 
 
 def _add_table(tree: Tree, layout: Layout, images: Found, file: str, own: Fields, columns: Mapping) -> None:
-    key = next((key for key in ("file", "id", "group") if key in columns), "id")
-    index = _by_name(images, key)
-    for line, cells in read_columns(
-        tree, file, columns, lambda cells: bool(_named_by(index, cells.get(key, "")))
-    ):
+    key, index = "file" if "file" in columns else "id", _by_name(images)
+    for line, cells in read_columns(tree, file, columns, lambda name: bool(_named_by(index, name))):
         row, where = {**own, **cells}, f"{tree.path(file)}, line {line}"
-        named = _named_by(index, row.get(key, ""))
-        if named[1:] and key != "group" and "split" in row:
+        named = _named_by(index, row[key])
+        if named[1:] and "split" in row:
             split = _split(layout, row["split"])
-            named = [
-                each for each in named if _split(layout, images[each].get("split", row["split"])) == split
-            ]
+            named = [each for each in named if _split(layout, images[each].get("split", split)) == split]
         if not named and not layout.skips_unpaired:
             raise KanmixError(
-                f"{where}: no image has the {key} {row.get(key, '')!r}. To leave such lines out, add unpaired: skip."
+                f"{where}: no image has the {key} {row[key]!r}. To leave such lines out, add unpaired: skip."
             )
-        if key != "group" and len(set(map(folder_of, named))) > 1:
+        if len(set(map(folder_of, named))) > 1:
             raise KanmixError(f"{where} could mean any of {listing(named)}.")
         for image in named:
             _add(layout, images[image], row, image, where)
@@ -100,21 +94,15 @@ def _partners(tree: Tree, layout: Layout, images: Found, labels: Found) -> dict[
     patterns = [*layout.images, *layout.masks, *layout.boxes]
     shared = sorted(set.intersection(*(pattern.fields for pattern in patterns)) - {"id"})
 
-    def keys(files: Found) -> dict[str, tuple[str, ...]]:
-        return {
-            file: (
-                _id(file, fields),
-                *(_split(layout, fields[k]) if k == "split" else fields[k] for k in shared),
-            )
-            for file, fields in files.items()
-        }
+    def key(file: str, fields: Fields) -> tuple[str, ...]:
+        return _id(file, fields), *(_split(layout, fields[k]) if k == "split" else fields[k] for k in shared)
 
-    image_keys, label_keys = keys(images), keys(labels)
-    if not layout.file or len(set(image_keys.values())) < len(images):  # as in day/1.png and night/1.png
-        image_keys, label_keys = (
-            {file: (*key, *place_of(folder_of(file))) for file, key in each.items()}
-            for each in (image_keys, label_keys)
-        )
+    # Where ids repeat, as in day/1.png and night/1.png, the folders must be twins too.
+    by_folder = not layout.file or len({key(*each) for each in images.items()}) < len(images)
+    image_keys, label_keys = (
+        {file: (key(file, own), by_folder and place_of(folder_of(file))) for file, own in files.items()}
+        for files in (images, labels)
+    )
     return pair(tree, image_keys, label_keys)
 
 

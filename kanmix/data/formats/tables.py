@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...errors import KanmixError, unknown
 from ..finder import finder
 from ..folders import Tree, is_image_name
-from ..names import stem, words
+from ..names import words
 from ..text import NAME_AND_REST, SEPARATORS, Row, class_names, plain_cell, read_text, split_rows
 
 _FILE_WORDS = {"id", "file", "filename", "image", "img", "path", "name"}
@@ -172,18 +172,19 @@ def read_table(tree: Tree, file: str, classes: Collection[str] = ()) -> Table | 
 def read_grid(path: str) -> list[Row]:
     """The rows of any table, divided at whichever separator makes the most of them equally wide, and padded."""
     text = read_text(path)
-    ways = [split_rows(text[:_SNIFFED], separator) for separator in f"{SEPARATORS} "]
-    widths = [
-        Counter(len(cells) for _, cells in rows if cells[1:]).most_common(1) or [(0, 0)] for rows in ways
-    ]
-    best = max(range(len(ways)), key=lambda i: (widths[i][0][1], i < len(SEPARATORS), widths[i][0][0]))
-    rows = split_rows(text, f"{SEPARATORS} "[best])
+
+    def merit(separator: str) -> tuple[int, bool, int]:
+        widths = Counter(len(cells) for _, cells in split_rows(text[:_SNIFFED], separator) if cells[1:])
+        width, count = widths.most_common(1)[0] if widths else (0, 0)
+        return count, separator != " ", width
+
+    rows = split_rows(text, max(f"{SEPARATORS} ", key=merit))
     width = max((len(cells) for _, cells in rows), default=0)
     return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
 
 
 def read_columns(
-    tree: Tree, file: str, columns: Mapping[str, list[str]], names_image: Callable[[dict[str, str]], bool]
+    tree: Tree, file: str, columns: Mapping[str, list[str]], names_image: Callable[[str], bool]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line, with the fields that it fills. `columns` has the heading of each, or its number from 1."""
     path = tree.path(file)
@@ -215,10 +216,11 @@ def read_columns(
         for line, cells in rows[start:]
         if cells != header and not cells[0].startswith("# ")
     ]
+    key = "file" if "file" in columns else "id"
+    lines = [(line, row) for line, row in lines if key in row]  # a total, say, is about no image
     # Above the first image there may be a title, a header or units. They hold no number, as ids mostly do.
-    while lines[1:] and not names_image(lines[0][1]) and not re.search(r"\d", lines[0][1].get("id", "")):
+    while lines[1:] and not names_image(name := lines[0][1][key]) and not re.search(r"\d", name):
         del lines[0]
-    entries = [Entry(line, stem(row.get("id", "an image")), row.get("class", ""), "") for line, row in lines]
+    entries = [Entry(line, row[key], row.get("class", ""), "") for line, row in lines]
     _check_one_label_each(path, entries, columns.get("class", [""])[0])
-    # A line with no id, such as a total, is about no image.
-    yield from ((line, row) for line, row in lines if row.keys() >= columns.keys() & {"id", "file"} and row)
+    yield from lines
