@@ -50,7 +50,7 @@ class Masks(DenseTask):
         add_import(cfg, _DICE_MODULE)
         importlib.import_module(_DICE_MODULE)
         others = [metric for metric in metrics if metric.get("type") not in ("IoUMetric", "DiceMetric")]
-        own = next((metric for metric in metrics if metric not in others), {})
+        own: Any = next((metric for metric in metrics if metric not in others), {})
         kinds = list(dict.fromkeys([*own.get("iou_metrics", ()), "mIoU", "mDice"]))
         return [*others, {**own, "type": "DiceMetric", "iou_metrics": kinds}]
 
