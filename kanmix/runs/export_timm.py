@@ -71,7 +71,7 @@ def _new_head(model: Any) -> nn.Linear | None:
 
 
 def _vik_in_timm(model: Any, settings: dict[str, Any]) -> nn.Module:
-    arguments = {"arch": "small", "img_size": 224} | {
+    arguments: dict[str, Any] = {"arch": "small", "img_size": 224} | {
         k: v for k, v in settings.items() if k not in _NOT_IN_TIMM
     }
     head = _new_head(model)

@@ -1,6 +1,7 @@
 """`kanmix swap --dry-run`: the swap of a config, tried on a few of its images. Nothing is trained or written."""
 
 import random
+from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -17,7 +18,7 @@ _IMAGES = 3
 def preview_swap(cfg: Config, device: torch.device, seed: int) -> Preview:
     torch.manual_seed(seed)
     with in_scope(cfg):
-        model = build_model(cfg)
+        model: Any = build_model(cfg)
         model.backbone.init_weights()
         student, teacher = model.to(device).backbone, DistillHook().build_teacher(cfg.model.backbone)
         dataset = DATASETS.build(cfg.val_dataloader.dataset)
