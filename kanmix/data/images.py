@@ -14,7 +14,7 @@ import tifffile
 from PIL import ExifTags, Image, ImageOps
 
 from ..errors import KanmixError, listing
-from .tiff import SIGNATURES, Tiff
+from .tiff import SIGNATURES, Tiff, is_plain_photo
 
 File = str | os.PathLike[str]
 
@@ -106,11 +106,8 @@ def form_of(path: File, content: bytes | None = None) -> Form:
     """From the header of the file, or of its `content`. A volume is an error."""
     header = _header(path, content)
     if header.startswith(SIGNATURES):
-        with _with_tifffile(path, content) as tiff:
-            if tiff.has_coded_colours:
-                return Form()
-            dtype = "float32" if tiff.series.dtype.kind == "f" else tiff.series.dtype.name
-            return Form(tiff.bands, dtype, tiff.has_alpha, tiff.is_picture)
+        with _naming(path), tifffile.TiffFile(path if content is None else io.BytesIO(content)) as file:
+            return _tiff_form(file)
     if header.startswith(_PNG_SIGNATURE) and len(header) == _PNG_HEADER and header[25] in _PNG_BANDS:
         bands = _PNG_BANDS[header[25]]  # Pillow does not tell the depth of a PNG in colour
         return Form(bands, "uint16" if header[24] == 16 else "uint8", has_alpha=bands in (2, 4))
@@ -121,6 +118,16 @@ def form_of(path: File, content: bytes | None = None) -> Form:
     return Form()
 
 
+def _tiff_form(file: tifffile.TiffFile) -> Form:
+    if is_plain_photo(file):
+        return Form(file.pages.first.samplesperpixel)
+    tiff = Tiff(file)
+    if tiff.has_coded_colours:
+        return Form()
+    dtype = "float32" if tiff.series.dtype.kind == "f" else tiff.series.dtype.name
+    return Form(tiff.bands, dtype, tiff.has_alpha, tiff.is_picture)
+
+
 def _largest_ppm_value(image: Any) -> int:
     return image.tile[0].args[1] if image.tile[0].codec_name == "ppm" else 255
 
@@ -129,7 +136,7 @@ def _largest_ppm_value(image: Any) -> int:
 def open_image(path: File) -> Iterator[Image.Image]:
     """A file of one picture, not yet decoded. Whatever goes wrong with it is an error that names it."""
     with _with_pillow(path) as image:
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
+        if image.format == "TIFF":  # Pillow would take the first of several pages
             with _with_tifffile(path) as tiff:
                 if tiff.bands > tiff.page.samplesperpixel:
                     raise ValueError(f"it holds {tiff.bands} bands, and not one picture")

@@ -13,6 +13,17 @@ _BAND_AXES = "SCE"
 _FEW_BANDS = 16
 
 
+def is_plain_photo(file: tifffile.TiffFile) -> bool:
+    """Whether it is one page of 8-bit grey or RGB. Its tags tell that in half the time that `Tiff` takes."""
+    page = file.pages.first
+    kind = page.photometric, page.samplesperpixel
+    if kind not in ((PHOTOMETRIC.MINISBLACK, 1), (PHOTOMETRIC.RGB, 3)) or page.dtype != np.uint8:
+        return False
+    # ImageJ and tifffile may save a stack with one page of tags.
+    is_stack = "images=" in page.description or "truncated" in page.description
+    return len(file.pages) == 1 and not is_stack and page.imagedepth == 1
+
+
 class Tiff:
     """The first image in an open file, without its thumbnails and overviews. A volume is a ValueError."""
 

@@ -104,7 +104,7 @@ def _data_config(preprocessing: Preprocessing, channels: int, own_size: Any) -> 
     resize = resizes[0] if resizes else dict(fit="exactly", size=size, interpolation="bilinear")
     is_cropped_alone = preprocessing.steps and not resizes
     if (
-        preprocessing.channel_order == "BGR"
+        preprocessing.channel_order in ("BGR", "stored")
         or resizes[1:]
         or is_cropped_alone
         or resize["fit"] not in _CROP_MODES

@@ -123,7 +123,8 @@ def with_pillow(path, volume):
 
 
 @pytest.mark.parametrize(
-    "write", [tiff(), tiff(imagej=True, metadata=dict(axes="ZYX")), slice_by_slice, with_pillow]
+    "write",
+    [tiff(), tiff(imagej=True, metadata=dict(axes="ZYX")), tiff(truncate=True), slice_by_slice, with_pillow],
 )
 def test_a_volume_is_refused(write, tmp_path):
     (file,) = saved(tmp_path, [values(8, "uint8").transpose(2, 0, 1)], write)

@@ -28,7 +28,7 @@ def _resize(
     if backend == "pillow" and img.dtype == np.float32:
         method = geometric.pillow_interp_codes[interpolation]
         planes = np.ascontiguousarray(np.moveaxis(np.atleast_3d(img), 2, 0))
-        resized = np.dstack([Image.fromarray(plane).resize(size, method) for plane in planes])
+        resized = np.dstack([np.asarray(Image.fromarray(plane).resize(size, method)) for plane in planes])
         resized = resized.reshape(*resized.shape[:2], *img.shape[2:])
     elif _has_many_bands(img) and out is None:
         resized = np.dstack(

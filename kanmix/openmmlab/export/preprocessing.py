@@ -245,7 +245,8 @@ def _size_after(step: Step, height: Any, width: Any) -> Size:
         limit = (torch.sym_min if step["fit"] == "cover" else torch.sym_max)(
             height * size[1], width * size[0]
         )
-        return tuple(torch.sym_max(1, _rounded(side * size[0] * size[1], limit)) for side in (height, width))
+        tall, wide = (_rounded(side * size[0] * size[1], limit) for side in (height, width))
+        return torch.sym_max(1, tall), torch.sym_max(1, wide)
     if step["fit"] == "within":
         limit = torch.sym_max(long * min(size), short * max(size))
         return tuple((2 * side * size[0] * size[1] + limit) // (2 * limit) for side in (height, width))
@@ -253,7 +254,7 @@ def _size_after(step: Step, height: Any, width: Any) -> Size:
     return size * height // fitted, size * width // fitted
 
 
-def _rounded(dividend: int, divisor: int) -> int:
+def _rounded(dividend: Any, divisor: Any) -> Any:
     """The quotient as Python rounds it, with a tie going to the even number."""
     is_odd = dividend // divisor % 2
     return (2 * dividend + divisor - 1 + is_odd) // (2 * divisor)
