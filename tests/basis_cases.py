@@ -20,3 +20,7 @@ def label(config):
 
 
 every_basis = pytest.mark.parametrize("config", CONFIGS, ids=label)
+#: Without those that only repeat a loop more or less often, for tests in which each case takes a second.
+every_formula = pytest.mark.parametrize(
+    "config", [c for c in CONFIGS if not c.get("degree") and "outer_interval" not in c], ids=label
+)

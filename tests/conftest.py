@@ -1,18 +1,25 @@
 import gc
+import importlib.util
 import os
 from types import SimpleNamespace
 
+# ruff: noqa: E402
+# Imports and tracing make millions of objects and little garbage, and Python would look for it after every 700.
+gc.set_threshold(100_000)
+# The tensors are small, and threads that wait for each other are slow on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import pytest
 import torch
+import triton_interpreter
 from hypothesis import HealthCheck, settings
 from other_device import pretend_device  # noqa: F401
 
 # Triton reads this as it defines a kernel. With a GPU, the same tests run the real thing.
-if not torch.cuda.is_available():
+if not torch.cuda.is_available() and importlib.util.find_spec("triton"):
     os.environ["TRITON_INTERPRET"] = "1"
+    triton_interpreter.speed_up()
 
-# The tensors are small, and threads that wait for each other are slow on a busy machine.
-os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 torch.backends.cudnn.allow_tf32 = False  # so that a GPU's float32 can be compared with a CPU's
 

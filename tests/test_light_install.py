@@ -1,11 +1,10 @@
 """The core in a process where OpenMMLab is absent or broken."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+from new_process import python
 
 import kanmix
 
@@ -55,10 +54,6 @@ kanmix.load_model("run")
 """
 
 
-def python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-
-
 def test_the_core_works_without_openmmlab_and_the_rest_names_the_extra():
     from mmengine.logging import MessageHub
 
@@ -68,13 +63,13 @@ def test_the_core_works_without_openmmlab_and_the_rest_names_the_extra():
     torch.save(dict(state_dict=model.state_dict(), message_hub=hub.state_dict()), "run.pth")
     images = torch.randn(2, 3, 32, 32)
     torch.save((images, model(images)), "expected.pth")
-    done = python(WITHOUT_OPENMMLAB)
+    done = python("-c", WITHOUT_OPENMMLAB)
     assert "All ran." in done.stdout and "digits" in done.stdout, done.stderr[-3000:]
 
 
 def test_an_opencv_without_its_graphics_library_leaves_the_core_working_and_names_the_cure():
     Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    done = python(WITH_BROKEN_OPENCV)
+    done = python("-c", WITH_BROKEN_OPENCV)
     assert done.stdout.startswith("torch.Size([1, 8, 2, 2])")
     assert "UserWarning: Registering with OpenMMLab needs" in done.stderr
     assert "apt-get install libgl1" in done.stderr.rpartition("kanmix.load_model needs")[2]

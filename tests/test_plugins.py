@@ -1,13 +1,11 @@
 """Users' own mixers, from files and from a package that is really installed."""
 
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+from new_process import python
 from run_cases import run, same_weights
 
 import kanmix
@@ -48,12 +46,6 @@ class Block(torch.nn.Module):
 
 kanmix.register_swap_rule(kanmix.SwapRule(Block, "conv", "BCHW"))
 """
-
-
-def python(*arguments, cwd=".", path=()):
-    search = os.pathsep.join([*map(str, path), os.environ.get("PYTHONPATH", "")]).strip(os.pathsep)
-    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, "PYTHONPATH": search}
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.slow
@@ -191,7 +183,7 @@ assert "Rolled" in kanmix.list_mixers() and "Squares" in kanmix.BASES
 kanmix.swap_mixers(sys.modules["rolled_mixers"].Block(), "Rolled", 8)
 sys.exit(kanmix.cli.main(["train", {str(colour_run.config)!r}, *"--mixer Rolled --epochs 1 --work-dir w".split()]))
 """
-    done = python("-c", script, path=[scratch / "site"])
+    done = python("-c", script, PYTHONPATH=scratch / "site")
     assert done.returncode == 0, done.stderr
     with pytest.raises(ValueError, match="No module named 'rolled_mixers'"):
         load_config("w")

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import runpy
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ from pathlib import Path
 import mmpretrain
 import pytest
 import torch
+from new_process import python
 from reference_cases import relative_error
 from run_cases import run, same_weights, saved_weights, write_image
 
@@ -41,10 +43,8 @@ def test_mmpretrains_own_train_script_runs_and_resumes_our_config(colour_run):
     script = Path(mmpretrain.__file__).parent / ".mim/tools/train.py"
     Path("w").mkdir()
     shutil.copy(colour_run.work / "epoch_1.pth", "w")
-    assert (
-        "resumed epoch: 1"
-        in call(sys.executable, script, colour_run.config, "--work-dir", "w", "--resume").stdout
-    )
+    done = python(script, colour_run.config, "--work-dir", "w", "--resume")
+    assert "resumed epoch: 1" in done.stdout, done.stderr
     assert same_weights("w/epoch_3.pth", colour_run.checkpoint)
 
 
@@ -58,9 +58,11 @@ def test_predict_prints_nothing_but_json(colour_run):
 
 
 @pytest.mark.slow
-def test_two_kills(colour_run):
-    options = ["--kills", 2, "--epochs", 12, "--longest-delay", 0.1, colour_run.config]
-    assert "Resumed after 2 kills" in call(sys.executable, ROOT / "tools/kill_and_resume.py", *options).stdout
+def test_two_kills(colour_run, monkeypatch, capsys):
+    options = "--kills", "2", "--epochs", "12", "--longest-delay", "0.1", str(colour_run.config)
+    monkeypatch.setattr(sys, "argv", ["kill_and_resume.py", *options])
+    runpy.run_path(str(ROOT / "tools/kill_and_resume.py"), run_name="__main__")
+    assert "Resumed after 2 kills" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -189,7 +191,8 @@ def test_an_installed_wheel_holds_the_configs_and_trains(scratch):
 
 @pytest.mark.slow
 def test_mmpretrain_imports_beside_current_transformers():
-    call(sys.executable, "-c", "import kanmix, mmpretrain.models, transformers")
+    done = python("-c", "import kanmix, mmpretrain.models, transformers")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="glibc's allocator")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+from kanmix import cli
 from kanmix.checkpoints.file import read_checkpoint
 
 
@@ -55,22 +56,16 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, help="enough to outlast the kills (default: 3 for each)")
     args, train_arguments = parser.parse_known_args()
     epochs, draws = args.epochs or 3 * args.kills, random.Random(args.seed)
-    train = [
-        sys.executable,
-        "-m",
-        "kanmix",
-        "train",
-        *(train_arguments or ["digits"]),
-        "--epochs",
-        str(epochs),
-    ]
+    train = ["train", *(train_arguments or ["digits"]), "--epochs", str(epochs)]
     with tempfile.TemporaryDirectory() as root:
         killed, unbroken = Path(root, "killed"), Path(root, "unbroken")
         resume = [*train, "--work-dir", str(killed), "--resume"]
         for number in range(args.kills):
-            kill_once(resume, killed, number % 2 == 0, draws.uniform(0, args.longest_delay))
-        for command in (resume, [*train, "--work-dir", str(unbroken)]):
-            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            command = [sys.executable, "-m", "kanmix", *resume]
+            kill_once(command, killed, number % 2 == 0, draws.uniform(0, args.longest_delay))
+        for arguments in (resume, [*train, "--work-dir", str(unbroken)]):
+            if cli.main(arguments):
+                sys.exit("A run that was left to finish failed.")
         first, second = (
             read_checkpoint(run / f"epoch_{epochs}.pth")["state_dict"] for run in (killed, unbroken)
         )

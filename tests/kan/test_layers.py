@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from basis_cases import every_basis
+from basis_cases import every_basis, every_formula
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -57,7 +57,7 @@ def test_half_precision_stays_finite(config, path, dtype):
     assert all(t.isfinite().all() for t in (out, x.grad, *(p.grad for p in layer.parameters())))
 
 
-@every_basis
+@every_formula
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_scripts_and_compiles_whole_before_and_after_refining(config):

@@ -4,15 +4,19 @@ import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from reference_cases import relative_error
 from torch import nn
 
 import kanmix
 from kanmix.catalogue import describe
+from kanmix.check import contract
 from kanmix.cli import main
+from kanmix.exporting import program_file
 
 pytestmark = pytest.mark.slow
 
@@ -29,12 +33,33 @@ HYBRID = dict(
 VARIANTS = [dict(type="WindowAttention", block_index=1), dict(type="Attention", position_bias=True), HYBRID]
 
 
+@pytest.fixture
+def exported(monkeypatch):
+    """The model that a check exports, and the function of its file. Tracing and reading them again takes seconds."""
+    kept, export_model, read = SimpleNamespace(), contract.export_model, program_file.read
+
+    def export_and_keep(model, *arguments, **options):
+        kept.model = model
+        return export_model(model, *arguments, **options)
+
+    def read_and_keep(*arguments):
+        kept.file, metadata = read(*arguments)
+        return kept.file, metadata
+
+    monkeypatch.setattr(contract, "export_model", export_and_keep)
+    monkeypatch.setattr(program_file, "read", read_and_keep)
+    return kept
+
+
 @pytest.mark.parametrize("cfg", [*kanmix.mixers.__all__, *VARIANTS], ids=lambda cfg: str(cfg)[:40])
-def test_our_mixers_keep_the_contract(cfg):
+def test_our_mixers_keep_the_contract(cfg, exported):
     report = kanmix.check_mixer(cfg, dim=16)
     assert all(line.ok for line in report.lines.values()), report
     assert "any batch, height and width" in report.lines["export"].detail
     assert None not in (report.parameters, report.operations, report.reach)
+    for size in ((1, 1), (1, 4), (3, 3), (7, 7), (30, 17)):
+        x = torch.randn(2, 3, *size)
+        assert relative_error(exported.file(x)[0], exported.model(x)) < 1e-5
 
 
 class Sound(nn.Module):

@@ -85,21 +85,15 @@ def test_torchscript():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
-def test_one_export_serves_every_size(suffix, tmp_path):
-    # ViK's own exports cover the patches, and test_near_far.py covers that mixer, which is slow to trace.
-    parts = [cfg for cfg in CONFIGS if "Patch" not in str(cfg) and cfg != "NearFarAttention"]
+def test_one_onnx_file_serves_every_size(tmp_path):
+    """test_contract.py does the same for each mixer's .pt2 file, and ViK's own exports cover the patches."""
+    # Other parts hold the first five, and test_near_far.py covers the last.
+    left_out = ("Attention", "WindowAttention", "KANConv", "ContrastConv", "Pooling", "NearFarAttention")
+    parts = [cfg for cfg in CONFIGS if "Patch" not in str(cfg) and cfg not in left_out]
     mixer = kanmix.build_mixer(dict(type="Sum", parts=parts), 16, 14)
     model = nn.Sequential(nn.Conv2d(3, 16, 1), mixer).eval()
-    path = export_model(model, tmp_path / f"model{suffix}", 14).path
-    if suffix == ".pt2":
-        run = torch.export.load(path).module()
-    else:
-        session = onnxruntime.InferenceSession(path)
-
-        def run(x):
-            return torch.from_numpy(session.run(None, {"images": x.numpy()})[0])
-
+    session = onnxruntime.InferenceSession(export_model(model, tmp_path / "model.onnx", 14).path)
     for size in ((1, 1), (1, 4), (3, 3), (7, 7), (30, 17)):
         x = torch.randn(2, 3, *size)
-        assert relative_error(run(x), model(x)) < 1e-5
+        (found,) = session.run(None, {"images": x.numpy()})
+        assert relative_error(torch.from_numpy(found), model(x)) < 1e-5

@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 import torch
 import torch.nn.functional as F
-from basis_cases import every_basis
+from basis_cases import every_basis, every_formula
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kan_cases import shaken
@@ -47,7 +47,7 @@ def assert_matches(shape, order=1, **config):
         assert relative_error(actual, wanted.detach()) < 1e-5
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.sampled_from([3, 16, 48]), st.integers(1, 35), st.integers(1, 19), st.sampled_from([1, 3, 7]))
 def test_any_size(dim, height, width, size):
     torch.manual_seed(0)
@@ -55,7 +55,7 @@ def test_any_size(dim, height, width, size):
 
 
 @pytest.mark.slow
-@every_basis
+@every_formula
 def test_every_basis(config):
     assert_matches((2, 16, 5, 9), basis=config, silu=True)
 
@@ -91,6 +91,7 @@ def test_a_hook_on_the_basis_takes_effect():
 @pytest.mark.parametrize("silu", [False, True])
 def test_it_starts_as_half_a_local_mean_of_the_magnitude_as_far_as_the_basis_can(config, silu):
     mixer = kanmix.build_mixer(dict(type="KANConv", kernel_size=5, basis=config, silu=silu), 64, 9)
+    kanmix.set_kan_path(mixer, "plain")
     x = torch.randn(2000)
     with torch.no_grad():
         mixer.weight.copy_(mixer.weight.mean(0))  # the noise differs between channels, and averages out

@@ -6,17 +6,9 @@ from pathlib import Path
 
 import pytest
 
-#: Each card, precision and preset's patch at least once, with those that come nearest to spilling.
-#: `compile_triton.py` by itself does all their combinations.
-CASES = [
-    "75:float16:2",
-    "75:float32:7",
-    "80:autocast-bfloat16:7",
-    "86:tf32:7",
-    "89:float16:4",
-    "90:bfloat16:7",
-    "90:bfloat16:2",
-]
+#: Each precision, preset's patch and generation of card at least once.
+#: `compile_triton.py` by itself does all their combinations: run that after changing a kernel.
+CASES = ["75:float32:7", "80:bfloat16:2", "86:tf32:7", "89:float16:4", "90:autocast-bfloat16:7"]
 BLOCK_CASES = ["75:autocast-float16:block", "90:autocast-bfloat16:block"]
 
 

@@ -5,14 +5,13 @@ import os
 import pickle
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from new_process import two_ranks
 from PIL import Image
 from run_cases import COLOURS, run, write_classes
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
@@ -86,11 +85,8 @@ def test_the_command_counts_its_predictions_and_names_the_worst_pair(flags, colo
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="torchrun")
 def test_two_processes_count_each_image_once(colour_run, mislabelled):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command += ["--nproc-per-node", "2", "-m", "kanmix", "test", colour_run.work, "--data", mislabelled]
-    command += ["--work-dir", "t", "--launcher", "pytorch"]
-    on_cpus = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    printed = subprocess.run(command, env=on_cpus, capture_output=True, text=True, check=True).stdout
+    options = "--data", mislabelled, "--work-dir", "t", "--launcher", "pytorch"
+    printed = two_ranks("-m", "kanmix", "test", colour_run.work, *options)
     assert printed.count("Testing finished") == 1
     assert printed_matrix(printed) == [[0, 0, 3], [0, 0, 0], [0, 0, 4]]
 

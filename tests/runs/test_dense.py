@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from dense_data import scenes, write_coco, write_masks
+from new_process import python
 from PIL import Image
 from run_cases import point_at
 
@@ -202,8 +202,7 @@ def test_the_libraries_own_scripts_train_and_test(library, name, data, tmp_path,
     point_at(cfg, data[cfg.default_scope])
     config = str(saved(cfg, tmp_path / "small.py"))
     # A new process, in which only the config imports kanmix.
-    command = [sys.executable, upstream_script(library, "train.py"), config, "--work-dir", str(run)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = python(upstream_script(library, "train.py"), config, "--work-dir", run)
     assert done.returncode == 0, done.stderr
     monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setattr(

@@ -1,10 +1,7 @@
 """`kanmix train` from pretrained weights: hosts, new mixers in them, earlier runs and PoolFormer."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +9,7 @@ import timm
 import torch
 from dense_data import write_coco, write_masks
 from host_cases import KINDS, publish
+from new_process import two_ranks
 from PIL import Image
 from run_cases import config_for, model_input, predictor_of, run, same_weights, saved_weights, write_folder
 
@@ -163,21 +161,8 @@ def test_two_processes_distil_to_the_same_model(hosts, data):
     )
     hooks = "custom_hooks=[dict(type=DistillHook, steps=2), dict(type=Save)]"
     flags = ["--host", hosts["vit"], "--mixer", PLUS, "--epochs", "1", "--plugin", "check.py"]
-    start = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--nproc-per-node",
-        "2",
-        "-m",
-        "kanmix",
-    ]
-    subprocess.run(
-        [*start, "train", "--data", data["classes"], "--launcher", "pytorch", *flags, "--cfg-options", hooks],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-        check=True,
-    )
+    flags += ["--data", data["classes"], "--launcher", "pytorch", "--cfg-options", hooks]
+    two_ranks("-m", "kanmix", "train", *flags)
     torch.testing.assert_close(torch.load("0.pt"), torch.load("1.pt"), rtol=0, atol=0)
 
 

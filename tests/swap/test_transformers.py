@@ -2,12 +2,11 @@
 
 import copy
 import json
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
 import torch
+from new_process import python
 from swap_hosts import HF_SEGFORMER, HF_VIT, HOSTS, MIXER, flat, images
 
 import kanmix
@@ -164,7 +163,7 @@ def test_a_config_cannot_choose_code_to_run(tmp_path):
 def test_kanmix_needs_transformers_only_for_its_models(tmp_path):
     trained(HOSTS["hf-vit"].build(), False).save_pretrained(tmp_path)
     code = "import sys; sys.modules['transformers'] = None; import kanmix; kanmix.load_swapped(sys.argv[1])"
-    failure = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True).stderr
+    failure = python("-c", code, tmp_path).stderr
     assert "pip install '.[transformers]'" in failure
 
 

@@ -2,14 +2,12 @@
 
 import copy
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from mmengine.registry import RUNNERS
+from new_process import two_ranks
 from PIL import Image
 
 import kanmix
@@ -161,16 +159,7 @@ def test_two_processes_stay_equal_and_resume(tmp_path):
     cfg.train_dataloader.batch_size, cfg.custom_hooks[1].tolerance = 4, None
     (tmp_path / "config.py").write_text(config_text(cfg))
     (tmp_path / "ranks.py").write_text(RANK_SCRIPT)
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([*launch, "ranks.py", "config.py"], cwd=tmp_path, env=environment, check=True, timeout=600)
+    two_ranks("ranks.py", "config.py", cwd=tmp_path)
     first, *others = (read_checkpoint(file) for file in tmp_path.glob("*/rank*.pt"))
     torch.testing.assert_close(others, [first] * 3, rtol=0, atol=0)
     assert_everything_trains(tmp_path / "run")
