@@ -8,6 +8,8 @@ from types import SimpleNamespace
 gc.set_threshold(100_000)
 # The tensors are small, and threads that wait for each other are slow on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
+# An export with free sizes asks SymPy the same questions again and again. By default it keeps 1,000 answers.
+os.environ["SYMPY_CACHE_SIZE"] = "100000"
 
 import pytest
 import torch

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.fx import config as fx_config
 from torch.fx.experimental import _config as shape_config
 
 from ..errors import KanmixError, check_size
@@ -133,12 +134,16 @@ def _exporting() -> Iterator[None]:
     levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
     for logger in levels:
         logger.setLevel(logging.ERROR)
+    # Noting each node's Python stack, which no file keeps, takes a tenth of an export. PyTorch 2.11 always does.
+    skipped_stacks = getattr(fx_config, "do_not_emit_stack_traces", False)
+    fx_config.do_not_emit_stack_traces = True
     try:
         # Otherwise torch.export assumes that no dynamic size is 1, and ViK's last map is one patch wide.
         with shape_config.patch(backed_size_oblivious=True), warnings.catch_warnings():  # type: ignore[attr-defined]
             warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn of torch's own internals
             yield
     finally:
+        fx_config.do_not_emit_stack_traces = skipped_stacks
         for logger, level in levels.items():
             logger.setLevel(level)
 

@@ -125,7 +125,9 @@ class ReportHook(Hook):
         if metric:
             scores = [(step, values[metric]) for step, values in self.history["val"] if metric in values]
             panels[metric_title] = scores
-        figure = Figure(figsize=(4.5 * len(panels), 3.2), layout="constrained")
+        figure = Figure(figsize=(4.5 * len(panels), 3.2))
+        # Fixed margins, since a layout engine draws the figure twice.
+        figure.subplots_adjust(0.15 / len(panels), 0.15, 0.97, 0.9, wspace=0.22)
         for index, (title, points) in enumerate(panels.items()):
             axes = figure.add_subplot(1, len(panels), index + 1, title=title, xlabel="epoch")
             axes.plot(
