@@ -19,12 +19,12 @@ from kanmix import cli
 from kanmix.checkpoints.file import read_checkpoint
 
 
-def wait_for(condition: Callable[[], object], process: subprocess.Popen[bytes]) -> None:
+def wait_for(condition: Callable[[], object], process: subprocess.Popen[bytes], pause: float) -> None:
     deadline = time.monotonic() + 600
     while not condition():
         if process.poll() is not None or time.monotonic() > deadline:
             sys.exit(f"The run ended or hung before it could be killed (exit code {process.poll()}).")
-        time.sleep(0.0002)
+        time.sleep(pause)
 
 
 def kill_once(command: list[str], folder: Path, during_save: bool, delay: float) -> None:
@@ -34,9 +34,9 @@ def kill_once(command: list[str], folder: Path, during_save: bool, delay: float)
     before = saved()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     try:
-        wait_for(lambda: saved() - before, process)  # it did continue
+        wait_for(lambda: saved() - before, process, 0.02)  # it did continue
         if during_save:
-            wait_for(lambda: list(folder.glob("*.pth.partial")), process)
+            wait_for(lambda: list(folder.glob("*.pth.partial")), process, 0.0002)  # a save is brief
         else:
             time.sleep(delay)
     finally:
