@@ -18,7 +18,7 @@ _WILDCARDS = {"**/": "(?:.*?/)??", "**": ".*?", "*": "[^/]*?"}
 
 @dataclass(frozen=True)
 class Pattern:
-    """A field takes as much of one name as it can, `*` the rest of it, and `**` any folders. Case is ignored.
+    """A field takes as much of one name as it can, `*` the rest of it, and `**` any folders.
 
     Examples:
         >>> Pattern("{split}/images/{id}_*.tif").match("test/images/eye_01_left.tif")
@@ -31,7 +31,8 @@ class Pattern:
     @cached_property
     def _regex(self) -> re.Pattern[str]:
         pieces, seen = [], set()
-        for piece in _OPEN_PIECE.split(normal(self.text)):
+        start = re.sub(r"\.[A-Za-z0-9]+$", "", self.text)
+        for piece in _OPEN_PIECE.split(normal(start)):
             if piece in _WILDCARDS:
                 pieces.append(_WILDCARDS[piece])
             elif _OPEN_PIECE.fullmatch(piece):
@@ -39,7 +40,8 @@ class Pattern:
                 seen.add(piece)
             else:
                 pieces.append(re.escape(piece))
-        return re.compile("".join(pieces), re.IGNORECASE | re.DOTALL)
+        pieces.append(f"(?i:{re.escape(self.text[len(start) :])})")  # cameras write .JPG
+        return re.compile("".join(pieces), re.DOTALL)
 
     @property
     def fields(self) -> set[str]:

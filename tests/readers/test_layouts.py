@@ -131,6 +131,7 @@ def from_the_docs(heading):
         ("*_{id}.png", "img_case_01.png", {"id": "case_01"}),
         ("{split}/{id}_{split}.tif", "test/1_training.tif", None),
         ("*/{id}.png", "a/b/1.png", None),
+        ("HAM/{id}.png", "ham/1.png", None),
         ("**/{id}.png", "1.png", {"id": "1"}),
         ("a (1)+[x]/{group}/**", "a (1)+[x]/p/q/r.png", {"group": "p"}),
     ],
