@@ -39,6 +39,15 @@ def _weights(weight, tap, term, columns, channels, L: tl.constexpr):
     return read(weight + (tap * L.terms + term) * channels + columns, columns < channels)
 
 
+@triton.jit
+def _repeated(value, COUNT: tl.constexpr):
+    """`(value,) * COUNT`, which Triton 3.6's interpreter cannot assign."""
+    values = ()
+    for _ in tl.static_range(COUNT):
+        values += (value,)
+    return values
+
+
 @map_kernel
 def _convolve(
     x,
@@ -89,10 +98,10 @@ def _input_gradient(
     """Also the sums for the table."""
     image, columns, first, stop = own_part(channels, positions, span, pieces, WIDTH)
     zeros = tl.zeros((ROWS, WIDTH), tl.float32)
-    d_table = (tl.zeros((1, WIDTH), tl.float32),) * (L.terms * L.width)
+    d_table = _repeated(tl.zeros((1, WIDTH), tl.float32), L.terms * L.width)
     for start in range(first, stop, ROWS):
         at, inside = tile(image, columns, start, stop, channels, positions, ROWS)
-        seeds = (zeros,) * L.terms
+        seeds = _repeated(zeros, L.terms)
         for tap in range(L.size * L.size):
             near, in_map = _under_tap(tap, -1, at, inside, start, across, channels, positions, L)
             grads, added = read(grad + near, in_map), ()
@@ -133,7 +142,7 @@ def _sum_for_weights(
 ):
     image, columns, first, stop = own_part(channels, positions, span, pieces, WIDTH)
     for tap in range(L.size * L.size):
-        totals = (tl.zeros((ROWS, WIDTH), tl.float32),) * L.terms
+        totals = _repeated(tl.zeros((ROWS, WIDTH), tl.float32), L.terms)
         for start in range(first, stop, ROWS):
             at, inside = tile(image, columns, start, stop, channels, positions, ROWS)
             near, in_map = _under_tap(tap, 1, at, inside, start, across, channels, positions, L)
