@@ -80,8 +80,9 @@ class _WithInputGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
-        ctx.sizes, ctx.eps = (*x.shape[:2], x.shape[2] * x.shape[3], groups), eps
-        out, mean, rstd = torch.native_group_norm(x, weight, bias, *ctx.sizes, eps)
+        sizes = (x.shape[0], x.shape[1], x.shape[2] * x.shape[3], groups)
+        out, mean, rstd = torch.native_group_norm(x, weight, bias, *sizes, eps)
+        ctx.sizes, ctx.eps = sizes, eps
         ctx.save_for_backward(x, weight, bias, mean, rstd)
         return out
 

@@ -16,6 +16,7 @@ from PIL import Image
 from run_cases import run
 from torch import nn
 
+from kanmix import load_model
 from kanmix.exporting import program_file
 from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config
@@ -140,6 +141,17 @@ def test_a_file_that_cannot_predict_says_what_to_do(capsys, scratch):
         assert message in capsys.readouterr().err
 
 
+def give_every_class_a_chance(config, weights):
+    """Random weights may favour one class everywhere. This centres each class's logit on the first photo."""
+    model, checkpoint = load_model(config, weights), torch.load(weights)
+    photo = torch.from_numpy(np.array(Image.open("photos/0.png").resize((40, 30)))).permute(2, 0, 1)
+    with torch.no_grad():
+        logits = model((photo - model.data_preprocessor.mean)[None] / model.data_preprocessor.std)
+    boundary = torch.tensor(model.decode_head.threshold or 0.5).logit()
+    checkpoint["state_dict"]["decode_head.conv_seg.bias"] += boundary - logits.mean((0, 2, 3))
+    torch.save(checkpoint, weights)
+
+
 @pytest.mark.parametrize(
     "options, export",
     [
@@ -157,6 +169,7 @@ def test_a_segmenters_file_gives_its_masks(options, export, capsys):
     parts["decode_head"]["num_classes"] = len(colours)
     small = {"model": parts, "test_dataloader.dataset.pipeline.1.scale": (40, 30)}
     source = saved_run("fpn_vik-tiny_masks", small, options, **metainfo)
+    give_every_class_a_chance(*source)
     assert run("export", *source, "--out", *export.split()) == 0
     pairs = zip(records(capsys, *source, out="a"), records(capsys, export.split()[0], out="b"), strict=True)
     for expected, actual in pairs:

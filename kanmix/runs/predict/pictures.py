@@ -126,7 +126,8 @@ def _write_objects(
 def _write_regions(
     found: Tensor, picture: Tensor, metainfo: Mapping[str, Any], output: Path
 ) -> dict[str, Any]:
-    scheme, labels = MaskScheme.from_metainfo(metainfo), found.long().numpy()
+    found = found.long()  # a head with one channel and a threshold gives floats
+    scheme, labels = MaskScheme.from_metainfo(metainfo), found.numpy()
     colours: Any = list(map(ImageColor.getrgb, scheme.class_colors)) or _class_colours(len(scheme.classes))
     _save(to_pil_image(_tinted(picture, found, colours)), output)
     # The values of the training masks, with a palette that makes them visible.
