@@ -1,19 +1,27 @@
 """Making a config take images at their own depth, with all their bands."""
 
+import itertools
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.registry import DATASETS
 
 from ..checkpoints.settings import nested_dicts
 from ..data.bands import Bands, measure_bands
 from ..data.description import Description
+from ..data.folders import is_image_name
+from ..data.images import form_of
 from ..data.splits import own_split
+from ..openmmlab.building import in_scope
+from ..openmmlab.compat.build_errors import explain_build_errors
 from ..openmmlab.config import LOADERS
 from .backbones import backbone_of
 from .parts import preprocessor_of, source_dataset
 
 _LOADING = "LoadImageBands"
+_GLANCED_AT = 32
 #: Augmentations that are defined for 8-bit colours only.
 _COLOUR_STEPS = {
     *("AutoAugment", "RandAugment", "RandomErasing", "CutOut", "Cutout", "RandomCutOut"),
@@ -36,6 +44,35 @@ def bands_of_data(cfg: Config, description: Description, prefer_pictures: bool =
     training = own_split(description, dataset.get("split", "train"), dataset.get("split_seed", 0)).files
     everything = [path(file) for part in description.parts.values() for file in part.files]
     return measure_bands([path(file) for file in training], everything, prefer_pictures)
+
+
+def bands_of_named_files(cfg: Config) -> Bands | None:
+    """The same for a dataset that names its own files, as CocoFile and CustomDataset do, if kanmix decodes them."""
+    datasets = [part for part in nested_dicts(cfg.train_dataloader) if "data_root" in part]
+    if len(datasets) != 1 or not any(map(_is_our_loading, datasets[0].get("pipeline", ()))):
+        return None
+    prefix = datasets[0].get("data_prefix") or ""
+    if isinstance(prefix, Mapping):
+        prefix = prefix.get("img") or prefix.get("img_path") or ""
+    # Building a large dataset takes minutes, so a few of its files tell whether that is needed.
+    walk = os.walk(os.path.join(datasets[0]["data_root"] or "", prefix))
+    files = (
+        os.path.join(folder, name)
+        for folder, _, names in walk
+        for name in names
+        if is_image_name(name) and not name.startswith(".")
+    )
+    if all(
+        form.is_photo and not form.has_alpha for form in map(form_of, itertools.islice(files, _GLANCED_AT))
+    ):
+        return None
+    with in_scope(cfg), explain_build_errors():
+        dataset = DATASETS.build(datasets[0])
+    return measure_bands([dataset.get_data_info(index)["img_path"] for index in range(len(dataset))])
+
+
+def _is_our_loading(step: Mapping[str, Any]) -> bool:
+    return _kind(step) == "LoadImage" or (step.get("backend_args") or {}).get("backend") == "kanmix"
 
 
 def use_bands(cfg: Config, bands: Bands) -> list[str]:

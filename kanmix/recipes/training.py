@@ -21,7 +21,7 @@ from ..openmmlab.schedule import set_epochs
 from ..plugins import public_name
 from ..registry import BASES, MIXERS
 from .backbones import Backbone, Host, backbone_of
-from .bands import bands_in, bands_of_data, use_bands
+from .bands import bands_in, bands_of_data, bands_of_named_files, use_bands
 from .checks import check_fit
 from .data import describe_for, own_description, train_on
 from .model import set_backbone
@@ -108,6 +108,8 @@ def _keep_pixels(
             )
         if found and not (own and (own.dtype, len(own)) == (found.dtype, len(found))):
             bands = found
+    elif not own:
+        bands = bands_of_named_files(cfg)
     if bands and (dropped := use_bands(cfg, bands)):
         print(
             f"The images hold {bands}, so these steps for 8-bit colours are left out: {', '.join(dropped)}."

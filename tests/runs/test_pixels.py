@@ -146,6 +146,13 @@ def test_a_hosts_weights_from_a_file_are_fitted_to_the_bands(scans):
     torch.testing.assert_close(backbone.conv1[0].weight, weights["conv1.0.weight"][:, [0, 1, 2, 0, 1]] * 0.6)
 
 
+def test_a_dataset_that_names_its_own_files_is_measured_too(scans):
+    named = load_config(scans / "tiny.py")
+    own = dict(type="CustomDataset", data_root=str(scans / "data"), data_prefix="train")
+    named.train_dataloader.dataset = dict(**own, pipeline=named.train_dataloader.dataset.pipeline)
+    assert bands_in(config_for(named)) == bands_in(load_config(scans / "run"))
+
+
 def test_colour_steps_are_left_out_and_named(scans, capsys):
     cfg = config_for(load_config("vik-small_folder-224px"), data=scans / "data")
     assert "left out: RandAugment, RandomErasing" in capsys.readouterr().out
