@@ -1,9 +1,11 @@
 """Writing and opening a `torch.export` program."""
 
+import functools
 import io
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +38,22 @@ def write(
 def read(path: Path, device: torch.device) -> tuple[Callable[[Tensor], Sequence[Tensor]], str]:
     """The function that the file computes, and its metadata. PyTorch may run code from the file."""
     notes = {METADATA_KEY: "{}"}
-    with path.open("rb") as file:
+    with path.open("rb") as file, _parsing_each_size_once():
         module = torch.export.load(file, extra_files=notes).module().to(device)
     return lambda images: as_tuple(module(images.to(device))), notes[METADATA_KEY]
+
+
+@contextmanager
+def _parsing_each_size_once() -> Iterator[None]:
+    """PyTorch parses the formula of a free size anew for every tensor that has it, which can take many seconds."""
+    from torch._export.serde.serialize import GraphModuleDeserializer as Reader
+
+    parse = Reader._parse_sym_expr
+    Reader._parse_sym_expr = functools.lru_cache(None, typed=True)(parse)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        Reader._parse_sym_expr = parse  # type: ignore[method-assign]
 
 
 def _round_in_whole_numbers(program: ExportedProgram) -> None:
