@@ -42,7 +42,7 @@ def kill_once(command: list[str], folder: Path, during_save: bool, delay: float)
     finally:
         process.kill()
         process.wait()
-    torn = ", half-written file left" * bool(list(folder.glob("*.partial")))
+    torn = ", half-written file left" if any(folder.glob("*.partial")) else ""
     print(f"killed with {sorted(file.name for file in saved())} on disk{torn}", flush=True)
 
 

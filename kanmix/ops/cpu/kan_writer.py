@@ -152,7 +152,7 @@ class _KernelWriter(Writer):
             i, j = i.at_most(height - lanes), j.at_most(width - lanes)
             square = [source[0][(i + step) * source[1] + j] for step in range(lanes)]
             for size in (1 << power for power in range(lanes.bit_length() - 1)):
-                low = [lane + (lanes - size) * bool(lane & size) for lane in range(lanes)]
+                low = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
                 high = [lane + size for lane in low]
                 for first in (step for step in range(lanes) if not step & size):
                     a, b = square[first], square[first + size]
