@@ -83,7 +83,7 @@ def main(root: Path, side: int, count: int) -> None:
     ).eval()
     head, (smaller, tiles) = linear_head(original, root), CONTROLS[side]
     ways: dict[str, Any] = {"original": lambda image: features(original, image)}
-    for clusters in (256, 96):
+    for clusters in (256, 96, 512):
         model = copy.deepcopy(original)
         kanmix.swap_mixers(model, dict(type="NearFarAttention", clusters=clusters), 224, inherit=True)
         ways[f"{clusters} clusters"] = lambda image, model=model: features(model, image)
