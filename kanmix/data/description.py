@@ -1,7 +1,7 @@
 """What a folder holds, whatever its format: splits, files, classes, and what its labels mean."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..errors import KanmixError, listing
@@ -88,6 +88,13 @@ class Description:
     def is_users(self) -> bool:
         """Whether a kanmix.yaml describes it."""
         return bool(self.layout and self.layout.file)
+
+    def set_groups(self, groups: Mapping[str, str]) -> None:
+        """By file. Any other image is in no group."""
+        for split, part in self.parts.items():
+            if groups or any(sample.group for sample in part.samples):
+                samples = [sample._replace(group=groups.get(sample.file)) for sample in part.samples]
+                self.parts[split] = replace(part, samples=samples)
 
     def label_numbers(self, part: Part, classes: Sequence[str]) -> dict[str, int]:
         """The place in `classes` of each class that the part holds."""

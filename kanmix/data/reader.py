@@ -178,7 +178,12 @@ def _without_labels(folder: Folder, data_format: str | None) -> Description:
         for split, part in sorted(reading.parts.items())
     }
     name = reading.format if data_format not in (None, "images") or is_yaml(reading.format) else "images"
-    return Description(reading.tree, parts, [], reading.has_splits, format=name, task="images")
+    images = Description(
+        reading.tree, parts, [], reading.has_splits, reading.sources, format=name, task="images"
+    )
+    if not (data_format or reading.is_users) and (doubt := unexplained(images, is_chosen=True)):
+        raise KanmixError(f"{images.tree.root} is not understood.{doubt}{draft_or_blank(images.tree, None)}")
+    return images
 
 
 def describe(

@@ -467,3 +467,25 @@ def test_three_tones_are_not_restored_from_jpeg_and_its_noise_is_no_class_in_a_p
     noise = np.random.default_rng(0).integers(0, 9, (SIDE, SIDE))
     found = describe(put(tmp_path / "b", {"images/0.png": None, "masks/0.png": abs(square(0) - noise)}))
     np.testing.assert_array_equal(found.masks.read(str(tmp_path / "b/masks/0.png")), square(0))
+
+
+@pytest.mark.parametrize("heading", ["patient", "Patient ID", "lesion_id", "subjectId"])
+def test_a_tables_patients_are_held_out_whole_with_no_yaml(heading, tmp_path):
+    rows = [f"img/{number}.png,{'ab'[number // 4 % 2]},p{number // 4}" for number in range(40)]
+    table = "\n".join([f"file,label,{heading}", *rows])
+    root = write_files(tmp_path, {"labels.csv": table, **{f"img/{number}.png": None for number in range(40)}})
+
+    def patients(data_format, split):
+        return {
+            int(Path(file).stem) // 4
+            for file in own_split(describe(root, data_format=data_format), split, 0).files
+        }
+
+    assert len(patients(None, "val")) == 2 and not patients(None, "val") & patients(None, "train")
+    assert patients("lists 0.3.0", "val") & patients("lists 0.3.0", "train")  # its runs keep their splits
+
+
+def test_images_with_no_labels_do_not_lose_a_stated_split_either(tmp_path):
+    write_files(tmp_path, [f"{split}_{number}.png" for split in ("train", "val") for number in range(4)])
+    with pytest.raises(KanmixError, match="state a split"):
+        describe(tmp_path, "images")

@@ -75,6 +75,7 @@ def _read(name: str, tree: Tree) -> Description | None:
     seen.files = {file: size for file, size in tree.files.items() if file not in hidden}
     if reading := _READERS.get(name, FORMATS[name].read)(seen):
         reading.tree = tree
+        reading.set_groups({})
     return reading
 
 

@@ -19,6 +19,7 @@ class _Line(NamedTuple):
     sample: Sample
     where: str
     split: str
+    group: str
 
 
 def _is_for_labels(file: str) -> bool:
@@ -54,7 +55,7 @@ def _lines(tree: Tree, tables: dict[str, Table], files: Sequence[str]) -> list[_
                 raise KanmixError(f"{where}: there is no image {entry.name!r} in {tree.root}.")
             if not entry.label:
                 continue
-            line = _Line(found._replace(label=entry.label), where, entry.split)
+            line = _Line(found._replace(label=entry.label), where, entry.split, entry.group)
             earlier_file, earlier = first.setdefault(found.file, (file, line))
             if earlier.sample.label != entry.label:
                 raise KanmixError(
@@ -167,4 +168,6 @@ def read(tree: Tree) -> Description | None:
     is_meant = all(_is_for_labels(file) or tables[file].names_labels for g in files.values() for file in g)
     if folders and folders.classes[1:] and _contradicts(result, folders, is_meant):
         result.rivals = ("folders",)
+    if result.parts.keys() == {"train"}:  # a column's name is too weak a reason to refuse a stated split
+        result.set_groups({line.sample.file: line.group for line in all_lines if line.group})
     return result

@@ -15,6 +15,7 @@ from ..text import NAME_AND_REST, SEPARATORS, Row, class_names, plain_cell, read
 _FILE_WORDS = {"id", "file", "filename", "image", "img", "path", "name"}
 LABEL_WORDS = {"label", "class", "classes", "category", "choice", "target", "tag"}
 _SPLIT_HEADINGS = (["split"], ["subset"], ["set"], ["data", "set"])
+_GROUP_HEADINGS = (["patient"], *([word, "id"] for word in ("patient", "subject", "lesion", "case", "study")))
 #: A table with one of these holds a model's predictions, such as kanmix's own, or boxes.
 FOREIGN_WORDS = {"score", "confidence", "probability", "xmin", "bbox"}
 _SNIFFED = 20_000
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     name: str
     label: str  # empty if it has none
     split: str
+    group: str = ""
 
 
 class Table(NamedTuple):
@@ -160,8 +162,14 @@ def read_table(tree: Tree, file: str, classes: Collection[str] = ()) -> Table | 
         return None
     known = [*classes, *class_names(tree).by_number.values()] if not header and others[1:] else []
     columns = _label_columns(path, header, rows, others, known)
+    group = next((c for c in others if c not in columns and header and headings[c] in _GROUP_HEADINGS), None)
     entries = [
-        Entry(line, cells[at], _label(header, cells, columns), "" if split is None else cells[split])
+        Entry(
+            line,
+            cells[at],
+            _label(header, cells, columns),
+            *("" if c is None else cells[c] for c in (split, group)),
+        )
         for line, cells in rows
     ]
     heading = header[columns[0]] if header else ""
@@ -193,7 +201,7 @@ def read_columns(
             raise KanmixError(
                 f"Say which of the columns of {path} is which, as in columns: {{id: 1, class: 2}}."
             )
-        for line, name, label, split in table.entries:
+        for line, name, label, split, _ in table.entries:
             yield (
                 line,
                 {key: cell for key, cell in (("id", name), ("class", label), ("split", split)) if cell},
