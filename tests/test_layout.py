@@ -1,7 +1,6 @@
 """Imports point one way, and pyproject.toml declares what each part imports."""
 
 import ast
-import importlib.metadata
 import importlib.util
 import sys
 from pathlib import Path
@@ -60,7 +59,9 @@ def imports():
 
 
 IMPORTS = list(imports())
-PROVIDERS = importlib.metadata.packages_distributions()
+PACKAGE_OF = dict(
+    PIL="pillow", yaml="pyyaml", sklearn="scikit-learn", mmcv="mmcv-lite", mmseg="mmsegmentation"
+)
 
 
 def declared(extra=None):
@@ -77,11 +78,7 @@ def declared(extra=None):
 
 
 def is_among(module, packages):
-    """The OneDL fork and a compiled mmcv stand for the packages that are declared."""
-    names = {canonicalize_name(name).removeprefix("onedl-") for name in PROVIDERS.get(module, [module])}
-    return bool(
-        {"mmcv-lite" if name == "mmcv" else name.replace("mmdetection", "mmdet") for name in names} & packages
-    )
+    return canonicalize_name(PACKAGE_OF.get(module, module)) in packages
 
 
 def test_every_part_has_a_place():
