@@ -90,13 +90,13 @@ def test_a_hook_on_the_basis_takes_effect():
 @every_basis
 @pytest.mark.parametrize("silu", [False, True])
 def test_it_starts_as_half_a_local_mean_of_the_magnitude_as_far_as_the_basis_can(config, silu):
-    mixer = kanmix.build_mixer(dict(type="KANConv", kernel_size=5, basis=config, silu=silu), 64, 9)
-    kanmix.set_kan_path(mixer, "plain")
-    x = torch.randn(2000)
+    cfg = dict(type="KANConv", kernel_size=5, basis=config, silu=silu)
+    wide, x = kanmix.build_mixer(cfg, 64, 9), torch.randn(2000)
+    mixer = kanmix.build_mixer(cfg, 1, 9)
     with torch.no_grad():
-        mixer.weight.copy_(mixer.weight.mean(0))  # the noise differs between channels, and averages out
-        found = mixer(x[:, None, None, None].expand(-1, 64, 5, 5))[:, 0, 2, 2]
-        terms = torch.cat([mixer.basis(x[:, None].repeat(1, 64))[:, 0], F.silu(x)[:, None]], 1)[:, : 8 + silu]
+        mixer.weight.copy_(wide.weight.mean(0))  # the noise differs between channels, and averages out
+        found = mixer(x[:, None, None, None].expand(-1, 1, 5, 5))[:, 0, 2, 2]
+        terms = torch.cat([mixer.basis(x[:, None])[:, 0], F.silu(x)[:, None]], 1)[:, : 8 + silu]
     wanted = x.abs() / 2
     best = terms @ torch.from_numpy(scipy.linalg.lstsq(terms, wanted, cond=1e-5)[0])
     assert (found - wanted).norm() < (best - wanted).norm() + 0.1 * wanted.norm()
