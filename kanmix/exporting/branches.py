@@ -16,7 +16,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from ..errors import KanmixError
-from .graphs import TOLERANCE, Graph, as_tuple
+from .graphs import Graph, as_tuple
 
 #: Batch, height and width.
 Shape = tuple[int, int, int]
@@ -104,7 +104,7 @@ def _runs_alike(graph: Graph, program: Callable[..., Any], shape: Shape) -> bool
     except Exception:
         return False
     if [each.shape for each in actual] != [each.shape for each in expected] or not all(
-        torch.allclose(got, wanted, rtol=0, atol=TOLERANCE * max(1, wanted.abs().max().item()))
+        torch.allclose(got, wanted, rtol=0, atol=graph.tolerance * max(1, wanted.abs().max().item()))
         for got, wanted in zip(actual, expected, strict=True)
         if wanted.numel()
     ):

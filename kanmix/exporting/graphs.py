@@ -14,6 +14,8 @@ Outputs = Tensor | Sequence[Tensor]
 
 #: The largest difference from PyTorch that passes; times an output's largest value, where that is over 1.
 TOLERANCE = 1e-4
+#: The same for a model in which rounding settles near ties, so that no two runtimes agree as closely.
+TOLERANCE_WITH_TIES = 1e-2
 
 
 class Graph(nn.Module):
@@ -28,6 +30,8 @@ class Graph(nn.Module):
         self.model: Any = model
         self.settings: dict[str, Any] = dict(task="features")
         self.names: list[str] = []
+        has_ties = any(getattr(module, "has_near_ties", False) for module in model.modules())
+        self.tolerance = TOLERANCE_WITH_TIES if has_ties else TOLERANCE
 
     def forward(self, images: Tensor) -> Outputs:
         outputs = self.model(images)

@@ -22,7 +22,7 @@ from ..errors import KanmixError, check_size
 from ..files import PARTIAL_SUFFIX, check_absent, replacing
 from .branches import settle_branches
 from .formats import format_of
-from .graphs import TOLERANCE, Graph, Outputs, as_tuple
+from .graphs import Graph, Outputs, as_tuple
 from .onnx_file import weights_beside
 
 
@@ -183,7 +183,7 @@ def _difference(
 ) -> float:
     try:
         gap, scale = graph.gap(runtime(images), as_tuple(expected))
-        if not gap <= TOLERANCE * scale:
+        if not gap <= graph.tolerance * scale:
             raise ValueError(f"it differs from PyTorch by {gap:.1e}.")
     except Exception as error:  # each runtime has errors of its own
         raise KanmixError(

@@ -11,6 +11,7 @@ from torch.fx.experimental import _config as shape_config
 
 import kanmix
 from kanmix.cost import count_multiply_adds
+from kanmix.exporting.graphs import Graph
 from kanmix.mixers.attention.near_far import NearFar, _spread_over
 
 SMALL = dict(type="NearFarAttention", window=3, halo=1, clusters=4, exact_up_to=0)
@@ -122,3 +123,10 @@ def test_one_export_serves_grids_on_both_sides_of_exact_up_to():
     for size in ((1, 1), (5, 6), (4, 10), (2, 31), (13, 7)):
         x = torch.randn(1, 8, *size)
         torch.testing.assert_close(exported(x), mixer(x))
+
+
+def test_only_a_model_that_holds_it_is_allowed_near_ties_in_an_export():
+    tolerances = [
+        Graph(kanmix.build_mixer(name, 8, 8)).tolerance for name in ("Attention", "NearFarAttention")
+    ]
+    assert tolerances == [1e-4, 1e-2]

@@ -70,6 +70,9 @@ class NearFarAttention(nn.Module):
 class NearFar(InnerAttention):
     """The part of `NearFarAttention` between its projections."""
 
+    #: A key that lies between two clusters may join the other one in another runtime. Export allows for that.
+    has_near_ties = True
+
     def __init__(self, window: int, halo: int, clusters: int, exact_up_to: int | None) -> None:
         super().__init__()
         self.window = check_int("window", window)
