@@ -20,7 +20,7 @@ class Context(nn.Module):
         self.scores = nn.Parameter(torch.zeros(_POOLINGS, width))
         # Each pooling starts with its own run of channels, as heads do. Else they would all learn the same.
         own = torch.arange(width) * _POOLINGS // width == torch.arange(_POOLINGS)[:, None]
-        self.blends = nn.Parameter((_START * own).repeat(1 + bool(prefix), 1, 1))
+        self.blends = nn.Parameter((_START * own).repeat(2 if prefix else 1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         """From (B, N, C) or (B, H, W, C) to a shape that broadcasts against it."""
