@@ -1,6 +1,7 @@
 """Measure NearFarAttention in DINOv2-S on CamVid, beside a smaller image and tiles, on one CPU thread.
 
     python tools/near_far_on_camvid.py CAMVID 2 6   # 6 mosaics of 2×2 frames, 3,456 tokens each
+    python tools/near_far_on_camvid.py CAMVID 2 6 120   # a ContrastKAN graft instead, distilled for 120 steps
 
 CAMVID has img_dir and ann_dir, each with train and val; class 11 is void. A linear head is fitted once to the
 original's features of 2×2 training mosaics, and kept in work_dirs/.
@@ -75,8 +76,20 @@ def linear_head(model: Any, root: Path, file: Path = Path("work_dirs/camvid_head
     return torch.load(file).T[..., None, None]
 
 
+def with_graft(original: Any, root: Path, steps: int) -> Any:
+    """The cheaper setting, with a graft beside each attention. Only the grafts learn, on single training frames."""
+    torch.manual_seed(0)
+    model = copy.deepcopy(original).requires_grad_(False)
+    kanmix.swap_mixers(model, dict(type="NearFarAttention", clusters=96, exact_up_to=0), 224, inherit=True)
+    kanmix.graft_mixers(model, "ContrastKAN", 224)
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_("graft" in name)
+    kanmix.distill(model, original, [image for image, _ in mosaics(root, "train", 1, steps)], steps)
+    return model
+
+
 @torch.no_grad()
-def main(root: Path, side: int, count: int) -> None:
+def main(root: Path, side: int, count: int, graft_steps: int = 0) -> None:
     torch.set_num_threads(1)
     original = timm.create_model(
         "vit_small_patch14_dinov2.lvd142m", pretrained=True, dynamic_img_size=True
@@ -89,6 +102,10 @@ def main(root: Path, side: int, count: int) -> None:
         ways[f"{clusters} clusters"] = lambda image, model=model: features(model, image)
     ways[f"smaller image, grid {smaller}"] = lambda image: features(original, resized(image, smaller))
     ways[f"tiles {tiles}"] = lambda image: tiled(original, image, *tiles)
+    if graft_steps:
+        grafted = with_graft(original, root, graft_steps)
+        ways = {name: ways[name] for name in ("original", "96 clusters")}
+        ways["96 clusters and a graft"] = lambda image: features(grafted, image)
 
     seconds: dict[str, list[float]] = {name: [] for name in ways}
     cosines = copy.deepcopy(seconds)
@@ -113,4 +130,4 @@ def main(root: Path, side: int, count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

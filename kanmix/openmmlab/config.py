@@ -131,7 +131,8 @@ def plugins_of(cfg: Config) -> Plugins:
 
 def set_plugins(cfg: Config, found: Plugins) -> None:
     """The config holds their source from now on, and once it is saved, it imports them by name."""
-    cfg[_PLUGINS] = found
+    if found.modules:
+        cfg[_PLUGINS] = found
     for name in found.modules:
         add_import(cfg, name)
 

@@ -22,7 +22,7 @@ from .adapters import Adapter
 from .core import apply_swap
 from .sites import find_sites
 from .transformers_keys import older_keys
-from .transformers_record import GUARD_NOTE, prepare_for_saving, towers
+from .transformers_record import prepare_for_saving, towers, without_guards
 
 _CONFIG_FILE, _INDEX_FILE = "config.json", f"{MODEL_FILE}.index.json"
 
@@ -122,7 +122,7 @@ def _load_transformers(folder: Path) -> nn.Module:
 
 def _read_plain_model(transformers: Any, folder: Path) -> tuple[Any, set[str], dict[str, Tensor]]:
     """The host as it was before the swap, the keys that it lacks, and all that is in the files."""
-    settings = json.loads((folder / _CONFIG_FILE).read_text(encoding="utf-8-sig").replace(GUARD_NOTE, ""))
+    settings = json.loads(without_guards((folder / _CONFIG_FILE).read_text(encoding="utf-8-sig")))
     kind = getattr(transformers, settings["architectures"][0])
     if not issubclass(kind, transformers.PreTrainedModel):
         raise TypeError(f"{kind.__name__} is not a model")

@@ -68,6 +68,12 @@ def _guard(config: Any) -> None:
     config.experts_implementation = "eager" + GUARD_NOTE
     if isinstance(activation := getattr(config, "hidden_act", None), str):
         config.hidden_act = _GuardedName(activation.removesuffix(GUARD_NOTE) + GUARD_NOTE)
+    if getattr(config, "use_swiglu_ffn", False):  # it reads no activation, but checks that this is a bool
+        vars(config)["use_swiglu_ffn"] = GUARD_NOTE
+
+
+def without_guards(config_text: str) -> str:
+    return config_text.replace(f'"{GUARD_NOTE}"', "true").replace(GUARD_NOTE, "")
 
 
 def _own_configs(host: nn.Module) -> None:

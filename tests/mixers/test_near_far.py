@@ -11,7 +11,6 @@ from torch.fx.experimental import _config as shape_config
 
 import kanmix
 from kanmix.cost import count_multiply_adds
-from kanmix.exporting.graphs import Graph
 from kanmix.mixers.attention.near_far import NearFar, _spread_over
 
 SMALL = dict(type="NearFarAttention", window=3, halo=1, clusters=4, exact_up_to=0)
@@ -125,8 +124,9 @@ def test_one_export_serves_grids_on_both_sides_of_exact_up_to():
         torch.testing.assert_close(exported(x), mixer(x))
 
 
-def test_only_a_model_that_holds_it_is_allowed_near_ties_in_an_export():
-    tolerances = [
-        Graph(kanmix.build_mixer(name, 8, 8)).tolerance for name in ("Attention", "NearFarAttention")
-    ]
-    assert tolerances == [1e-4, 1e-2]
+@pytest.mark.slow
+def test_onnx_runtime_agrees_closely_where_no_key_is_tied(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), kanmix.build_mixer(SMALL, 8, 8))
+    pytest.importorskip("onnxruntime")
+    report = kanmix.export_model(model, tmp_path / "model.onnx", (7, 9), dynamic_size=False)
+    assert max(report.differences.values()) < 1e-5

@@ -198,3 +198,18 @@ def test_the_trainer_trains_saves_and_resumes(graft, tmp_path):
     torch.testing.assert_close(
         resumed(images(SQUARE)).logits, model(images(SQUARE)).logits, rtol=1e-3, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("is_swiglu", [False, True])
+def test_a_swapped_backbone_is_not_lost_inside_the_model_around_it(is_swiglu, tmp_path):
+    sizes = dict(hidden_size=8, num_hidden_layers=4, num_attention_heads=2, image_size=32, patch_size=8)
+    backbone = transformers.Dinov2Config(
+        **sizes, use_swiglu_ffn=is_swiglu, out_indices=[1, 2, 3, 4], reshape_hidden_states=False
+    )
+    config = transformers.DPTConfig(backbone_config=backbone, neck_hidden_sizes=[8] * 4, fusion_hidden_size=8)
+    model, x = transformers.DPTForDepthEstimation(config).eval(), torch.randn(1, 3, 32, 32)
+    kanmix.swap_mixers(model.backbone, "Pooling", 32)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(Exception, match="load_swapped"):
+        transformers.DPTForDepthEstimation.from_pretrained(tmp_path)
+    assert torch.equal(kanmix.load_swapped(tmp_path)(x).predicted_depth, model(x).predicted_depth)
