@@ -1,7 +1,7 @@
 """Errors that a user can fix, and the checks that raise them."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -27,6 +27,11 @@ def unknown(kind: str, name: object, allowed: Iterable[object]) -> KanmixError:
         closest = difflib.get_close_matches(str(name), names, n=_LISTED_NAMES, cutoff=0)
         names = [*closest, f"and {len(names) - len(closest)} more"]
     return KanmixError(f"Unknown {kind} {name!r}.{hint} Allowed: {', '.join(names) or 'none'}.")
+
+
+def check_known(kind: str, names: Iterable[object], allowed: Collection[object]) -> None:
+    if strangers := [name for name in names if name not in allowed]:
+        raise unknown(kind, strangers[0], allowed)
 
 
 def listing(names: Iterable[str], separator: str = "; ") -> str:

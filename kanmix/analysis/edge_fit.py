@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from scipy.optimize import least_squares
 
-from ..errors import KanmixError, unknown
+from ..errors import KanmixError, check_known
 
 #: Takes a SymPy expression, and returns one.
 Function = Callable[[Any], Any]
@@ -142,8 +142,7 @@ def chosen_library(library: Library | None) -> dict[str, Function]:
         raise KanmixError(f"library must list at least one function, not {library!r}.")
     if isinstance(library, Mapping):
         return dict(library)
-    for name in set(library) - LIBRARY.keys():
-        raise unknown("function", name, LIBRARY)
+    check_known("function", library, LIBRARY)
     return {name: LIBRARY[name] for name in library}
 
 

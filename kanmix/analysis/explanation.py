@@ -132,7 +132,9 @@ def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | No
     is_comparable = all(n in fresh and fresh[n].in_features == layer.in_features for n, layer in own.items())
     after, before = measure(own), measure(fresh) if is_comparable else {}
     numbers: dict[str, dict[str, Any]] = {}
-    table = [["", "Roughness", "Lowest", "Highest", "Over its own inputs"] + ["Untrained"] * is_comparable]
+    table = [["", "Roughness", "Lowest", "Highest", "Over its own inputs"]]
+    if is_comparable:
+        table[0].append("Untrained")
     for stage, values in after.items():
         more = {"over_own_inputs": mean(roughness(p.layer, p.samples) for p in stages[stage])}
         more |= {"untrained": mean(before[stage])} if before else {}
@@ -146,7 +148,7 @@ def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | No
     text = (
         f"Roughness counts the waves that a layer's curves make across {where}: 0 for straight lines, and k "
         "for sines with k periods. "
-        + "Untrained is the same measure for freshly drawn weights. " * is_comparable
+        + ("Untrained is the same measure for freshly drawn weights. " if is_comparable else "")
         + smoothness_verdict([mean(values) for stage, values in after.items() if stage != OUTSIDE_MIXERS])
     )
     drawn = {"roughness": figures.roughness_figure(after, before)}

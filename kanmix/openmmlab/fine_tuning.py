@@ -6,7 +6,7 @@ from mmengine.optim import DefaultOptimWrapperConstructor
 from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS
 
 from ..bases.base import check_positive
-from ..errors import unknown
+from ..errors import check_known
 from ..swap.adapters import Adapter
 from .runner import _PARAMWISE_KEYS
 
@@ -22,9 +22,7 @@ class FineTuningConstructor(DefaultOptimWrapperConstructor):
         super().add_params(params, module, prefix, **kwargs)
         if prefix:  # it calls itself for each child
             return
-        allowed = {*_PARAMWISE_KEYS, "host_lr_mult"}
-        for key in self.paramwise_cfg.keys() - allowed:
-            raise unknown("paramwise_cfg key", key, allowed)
+        check_known("paramwise_cfg key", self.paramwise_cfg, {*_PARAMWISE_KEYS, "host_lr_mult"})
         factor = check_positive("host_lr_mult", self.paramwise_cfg.get("host_lr_mult", 1), zero=True)
         adapters = [each for each in module.modules() if isinstance(each, Adapter) and each.is_new]
         hosts = set(module.backbone.parameters()) - {p for each in adapters for p in each.new_parameters()}

@@ -23,7 +23,7 @@ from ..checkpoints import load_weights, run_folder, upgrade
 from ..checkpoints.file import FORMAT_VERSION, checkpoint_classes, read_checkpoint, select_weights
 from ..checkpoints.settings import FORMAT_KEY, VERSION_KEY, differences, recorded_settings, settings_in
 from ..devices import check_device
-from ..errors import DivergedError, KanmixError, listing, unknown
+from ..errors import DivergedError, KanmixError, check_known, listing, unknown
 from ..files import replacing
 from ..plugins import Plugins
 from ..version import __version__
@@ -154,8 +154,7 @@ class KanmixRunner(Runner):
                 if isinstance(kind, str) and registry.get(kind) is None:  # mmengine would call None
                     raise unknown("optimizer type", kind, registered_names(registry))
             if "constructor" not in optim_wrapper:  # the default one ignores keys that it does not know
-                for key in (optim_wrapper.get("paramwise_cfg") or {}).keys() - _PARAMWISE_KEYS:
-                    raise unknown("paramwise_cfg key", key, _PARAMWISE_KEYS)
+                check_known("paramwise_cfg key", optim_wrapper.get("paramwise_cfg") or {}, _PARAMWISE_KEYS)
             stock = {"OptimWrapper": "float32", "AmpOptimWrapper": None}
             if (
                 optimizer

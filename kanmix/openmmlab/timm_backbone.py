@@ -78,10 +78,10 @@ def TimmBackbone(
             sorted({tap.map_index for tap in taps}), prune_norm=True, prune_head=True
         )
     #: The starts of the keys that a checkpoint may have, and this model does without.
-    model.spare_keys = (
-        *(set(whole) - model.state_dict().keys()),
-        *(f"{name}." for name in ([classifiers] if isinstance(classifiers, str) else classifiers)),
-    ) * (not num_classes)
+    model.spare_keys = ()
+    if not num_classes:
+        heads = [classifiers] if isinstance(classifiers, str) else classifiers
+        model.spare_keys = (*(set(whole) - model.state_dict().keys()), *(f"{name}." for name in heads))
     model.timm_arguments, model.init_cfg, model.is_init = arguments, init_cfg, False
     forward = (_in_a_tuple,) if strides is None else (_maps, taps, aligned)
     initialising: Any = overriding(model.__class__, "init_weights", _init_weights)
