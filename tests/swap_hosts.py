@@ -301,3 +301,13 @@ def snapshot(host):
         ],
         {name: value.tolist() for name, value in host.state_dict().items()},
     )
+
+
+def assert_refused(kind, folder, **options):
+    """`from_pretrained` stops at kanmix's note. A SwiGLU model's is in a field whose type huggingface_hub checks."""
+    from huggingface_hub.errors import StrictDataclassFieldValidationError
+
+    with pytest.raises(
+        (KeyError, ValueError, StrictDataclassFieldValidationError), match=r"kanmix\.load_swapped"
+    ):
+        kind.from_pretrained(folder, **options)

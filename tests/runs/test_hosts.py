@@ -86,7 +86,7 @@ def test_a_host_learns_from_memory_and_needs_no_advice(hosts, data, capsys):
 
 def test_a_graft_starts_with_the_hosts_outputs_and_learns_at_the_new_rate(hosts, data):
     flags = ["--host", hosts["convnext"], "--mixer", PLUS, "--graft", "--where", "stages.[12]"]
-    cfg = config_for(load_config("convnext-atto_folder"), host=hosts["convnext"], mixer=PLUS, graft=True)
+    cfg = config_for(data=data["classes"], host=hosts["convnext"], mixer=PLUS, graft=True)
     (model := build_model(cfg).eval()).init_weights()
     original, x = (
         timm.create_model(hosts["convnext"], pretrained=True, num_classes=0),

@@ -7,7 +7,21 @@ import pytest
 import timm
 import torch
 import torchvision
-from swap_hosts import DYNAMIC, HF_VIT, HOSTS, ONE, WIDE, Host, flat, hf, images, loss_of, snapshot, tm
+from swap_hosts import (
+    DYNAMIC,
+    HF_VIT,
+    HOSTS,
+    ONE,
+    WIDE,
+    Host,
+    assert_refused,
+    flat,
+    hf,
+    images,
+    loss_of,
+    snapshot,
+    tm,
+)
 from timm.models import create_feature_extractor
 from torch import nn
 
@@ -118,8 +132,7 @@ def test_a_saved_transformers_model_keeps_it_or_does_not_load(name, tmp_path):
     host.save_pretrained(tmp_path)
     x = images(spec.size)
     torch.testing.assert_close(flat(kanmix.load_swapped(tmp_path)(x)), flat(host(x)))
-    with pytest.raises((KeyError, ValueError), match=r"kanmix\.load_swapped"):
-        type(host).from_pretrained(tmp_path)
+    assert_refused(type(host), tmp_path)
 
 
 @pytest.mark.parametrize("name", CONVOLVING)

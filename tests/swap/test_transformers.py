@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 from new_process import python
-from swap_hosts import HF_SEGFORMER, HF_VIT, HOSTS, MIXER, flat, images
+from swap_hosts import HF_SEGFORMER, HF_VIT, HOSTS, MIXER, assert_refused, flat, images
 
 import kanmix
 
@@ -34,11 +34,6 @@ def assert_loads_whole(model, folder):
     assert type(loaded) is type(model) and not any(module.training for module in loaded.modules())
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
     return loaded
-
-
-def assert_refused(kind, folder, **options):
-    with pytest.raises((KeyError, ValueError), match=r"kanmix\.load_swapped"):
-        kind.from_pretrained(folder, **options)
 
 
 @both_ways
@@ -210,6 +205,5 @@ def test_a_swapped_backbone_is_not_lost_inside_the_model_around_it(is_swiglu, tm
     model, x = transformers.DPTForDepthEstimation(config).eval(), torch.randn(1, 3, 32, 32)
     kanmix.swap_mixers(model.backbone, "Pooling", 32)
     model.save_pretrained(tmp_path)
-    with pytest.raises(Exception, match="load_swapped"):
-        transformers.DPTForDepthEstimation.from_pretrained(tmp_path)
+    assert_refused(transformers.DPTForDepthEstimation, tmp_path)
     assert torch.equal(kanmix.load_swapped(tmp_path)(x).predicted_depth, model(x).predicted_depth)
