@@ -96,9 +96,9 @@ class KANLinear(Reshapable):
         assert patch_size == 0, "A scripted KAN layer takes patches that are already cut."
         return kan_from_expansion(x, self.basis(at_least_float32(x)), self.edge_weights(), self.bias)
 
-    def path_for(self, x: Tensor) -> str:
+    def path_for(self, x: Tensor, patch_size: int = 0) -> str:
         """The path taken for input of the dtype and device of `x`: 'plain', 'tiled', 'cpu' or 'triton'."""
-        return choose_path(self.path, x, self.basis, self.edge_weights())[0]
+        return choose_path(self.path, x, self.basis, self.edge_weights(), patch_size)[0]
 
     def new_basis(self, config: Mapping[str, Any], in_features: int) -> nn.Module:
         """A basis on this layer's device and in its dtype."""

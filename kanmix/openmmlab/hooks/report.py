@@ -15,6 +15,7 @@ from ...checkpoints.run_folder import CONFIG, CURVES, best_checkpoint, latest_ch
 from ...devices import check_device, device_name
 from ...files import replacing
 from ...kan import KANLinear
+from ...mixers import PatchKAN
 from ..datasets import validates_on_test
 from ..loading import MemoryLoader
 from ..scores import headline
@@ -41,9 +42,12 @@ def is_worth_showing(record: logging.LogRecord) -> bool:
 def announce(runner: Runner, what: str, dtype: torch.dtype, *more: str) -> None:
     """Log the device, the precision, and how the KAN layers are computed."""
     probe = torch.empty(0, device=check_device())
-    paths = sorted(
-        {layer.path_for(probe) for layer in runner.model.modules() if isinstance(layer, KANLinear)}
-    )
+    modules = list(runner.model.modules())
+    patch_sizes = {mixer.kan: mixer.patch_size for mixer in modules if isinstance(mixer, PatchKAN)}
+    layers = [layer for layer in modules if isinstance(layer, KANLinear)]
+    # Asking builds the kernel, so this asks for the one that the first step needs anyway.
+    with torch.autocast(probe.device.type, dtype, enabled=dtype != torch.float32):
+        paths = sorted({layer.path_for(probe, patch_sizes.get(layer, 0)) for layer in layers})
     facts = [f"{what} on {device_name(probe.device)}, in {str(dtype).removeprefix('torch.')}"]
     if paths:
         facts.append(f"KAN layers take the {' and '.join(map(repr, paths))} path")

@@ -79,7 +79,8 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         for name, module in runner.model.named_modules():
             if options.amp and name.rpartition(".")[2] == "backbone":
                 _compute_in(module, device, dtype)
-        announce(runner, f"Testing {Path(cfg.load_from).name}", dtype)
+        with torch.no_grad():
+            announce(runner, f"Testing {Path(cfg.load_from).name}", dtype)
         metrics = runner.test()
     if not is_main_process():
         return metrics
