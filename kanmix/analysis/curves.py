@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kan import KANLinear
+from ..kan import CurveLayer
 from ..kan.pruning import edge_moments
 from ..kan.samples import sweep
 
@@ -20,6 +20,7 @@ class Curve(NamedTuple):
 
     source: int
     target: int
+    name: str
     x: Tensor
     y: Tensor
     inputs: Tensor
@@ -31,14 +32,18 @@ def central_range(samples: Tensor, share: float) -> Tensor:
 
 
 @torch.no_grad()
-def strongest_curves(layer: KANLinear, samples: Tensor, count: int) -> list[Curve]:
+def strongest_curves(layer: CurveLayer, samples: Tensor, count: int) -> list[Curve]:
     """The `count` most important edges that are not masked, over all but the rarest of their inputs."""
-    importance = edge_moments(layer, samples)[1].masked_fill(layer.mask == 0, -1)
+    live = layer.live_edges()
+    importance = edge_moments(layer, samples)[1].masked_fill(~live, -1)
     x = sweep(central_range(samples, 0.998), POINTS)
     y = layer.edge_values(x)
-    best = importance.flatten().topk(min(count, int(layer.mask.count_nonzero()))).indices
+    best = importance.flatten().topk(min(count, int(live.sum()))).indices
     edges = [divmod(index, layer.in_features) for index in best.tolist()]
-    return [Curve(f, o, x[:, f].cpu(), y[:, f, o].cpu(), samples[:, f].cpu()) for o, f in edges]
+    return [
+        Curve(f, o, layer.edge_name(f, o), x[:, f].cpu(), y[:, f, o].cpu(), samples[:, f].cpu())
+        for o, f in edges
+    ]
 
 
 def common_stretch(layers_samples: Iterable[Tensor]) -> tuple[float, float] | None:
@@ -49,7 +54,7 @@ def common_stretch(layers_samples: Iterable[Tensor]) -> tuple[float, float] | No
 
 
 @torch.no_grad()
-def roughness(layer: KANLinear, samples: Tensor, stretch: tuple[float, float] | None = None) -> float:
+def roughness(layer: CurveLayer, samples: Tensor, stretch: tuple[float, float] | None = None) -> float:
     """How many waves the layer's curves make across `stretch`, or the middle 98% of their inputs.
 
     It is (Σ mean φ''² / Σ variance of φ)^¼ / 2π over the edges, with that stretch as the unit of x:
@@ -67,3 +72,14 @@ def roughness(layer: KANLinear, samples: Tensor, stretch: tuple[float, float] | 
     curves = layer.edge_values(sweep(ends, POINTS)) * varies[:, None]
     bending = (curves.diff(n=2, dim=0) * (POINTS - 1) ** 2).square().mean(0).sum()
     return (bending / curves.var(0).sum().clamp_min(1e-30)).item() ** 0.25 / (2 * math.pi)
+
+
+@torch.no_grad()
+def bent_share(layer: CurveLayer, samples: Tensor) -> float:
+    """The share of the curves' variance on `samples` that straight lines leave unexplained."""
+    x = samples - samples.mean(0)
+    pairs = zip(samples.split(layer.rows_per_chunk()), x.split(layer.rows_per_chunk()), strict=True)
+    covariance = sum((layer.edge_values(rows) * part[..., None]).sum(0) for rows, part in pairs) / len(x)
+    straight = (covariance**2 / x.square().mean(0).clamp_min(1e-30)[:, None]).sum()
+    variance = edge_moments(layer, samples)[1].square().sum()
+    return ((variance - straight).relu() / variance.clamp_min(1e-30)).item()

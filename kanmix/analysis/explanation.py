@@ -1,5 +1,6 @@
 """One page on what a model's KAN layers and mixers learned."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -7,13 +8,15 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import KanmixError
-from ..kan import KANLinear, kan_layers, record_inputs
-from ..mixers import AxisMixer, LowRankGlobal
+from ..kan import CurveLayer, kan_layers, record_inputs
+from ..kan.pruning import edge_moments
+from ..mixers import AxisMixer, KANConv, LowRankGlobal
 from . import figures
-from .curves import common_stretch, roughness, strongest_curves
+from .curves import bent_share, common_stretch, roughness, strongest_curves
 from .page import Section, earlier_files, write_page
 from .parts import (
     BATCH_SIZE,
@@ -37,7 +40,7 @@ class Probed(NamedTuple):
 
     name: str
     label: str
-    layer: KANLinear
+    layer: CurveLayer
     samples: Tensor
 
 
@@ -71,9 +74,11 @@ def explain(
     inputs = inputs.to(next(model.parameters(), inputs))
     sites = find_sites(model, inputs)
     sections = []
-    if not sites or any(isinstance(module, KANLinear) for module in model.modules()):
+    if not sites or any(isinstance(module, CurveLayer) for module in model.modules()):
         stages = _probe_layers(model, inputs, sites)
         sections += [_curves(stages), _roughness(stages, untrained)]
+        if convolutions := [p for held in stages.values() for p in held if isinstance(p.layer, KANConv)]:
+            sections.append(_taps(convolutions))
     if any(site.parts(AxisMixer) for site in sites):
         sections.append(_gates(model, inputs, sites))
     if any(site.parts(LowRankGlobal) for site in sites):
@@ -87,11 +92,11 @@ def explain(
 
 def _probe_layers(model: nn.Module, inputs: Tensor, sites: Sequence[Site]) -> dict[str, list[Probed]]:
     layers = kan_layers(model)
-    homes = {layer: site for site in sites for layer in site.parts(KANLinear).values()}
+    homes = {layer: site for site in sites for layer in site.parts(CurveLayer).values()}
     stages: dict[str, list[Probed]] = {}
     for name, samples in record_inputs(model, inputs.split(BATCH_SIZE) if sites else inputs).items():
         site = homes.get(layers[name])
-        label = site.label if site and len(site.parts(KANLinear)) == 1 else name or "The layer"
+        label = site.label if site and len(site.parts(CurveLayer)) == 1 else name or "The layer"
         stage = f"Stage {site.stage}" if site else OUTSIDE_MIXERS
         stages.setdefault(stage, []).append(Probed(name, label, layers[name], samples))
     return stages
@@ -106,8 +111,8 @@ def _curves(stages: Mapping[str, Sequence[Probed]]) -> Section:
     }
     text = (
         f"Each panel shows the {CURVES_PER_LAYER} edges of a KAN layer whose output varies most, named "
-        "input→output. A curve is the edge's whole function, SiLU term included. Under it, in the same "
-        "colour, is the histogram of the values that this edge gets."
+        "input→output, or in a convolution, channel at (row, column) from the middle tap. A curve is the "
+        "edge's whole function. Under it, in the same colour, is the histogram of the values that it gets."
     )
     return Section("curves", "Learned curves", text, drawn)
 
@@ -117,7 +122,7 @@ def _roughness(stages: Mapping[str, Sequence[Probed]], untrained: nn.Module | No
     staged = [p.samples for stage, held in stages.items() if stage != OUTSIDE_MIXERS for p in held]
     stretch = common_stretch(staged) if staged else None
 
-    def measure(layers: Mapping[str, KANLinear]) -> dict[str, list[float]]:
+    def measure(layers: Mapping[str, CurveLayer]) -> dict[str, list[float]]:
         return {
             stage: [
                 roughness(layers[p.name], p.samples, None if stage == OUTSIDE_MIXERS else stretch)
@@ -168,6 +173,25 @@ def smoothness_verdict(means: Sequence[float]) -> str:
     else:
         finding = "the last stage is smoother than the first, but roughness does not fall at every stage"
     return f"The ViK paper reads late stages as smoother than early ones. Here {finding}."
+
+
+@torch.no_grad()
+def _taps(layers: Sequence[Probed]) -> Section:
+    shares, numbers = {}, {}
+    table = [["", "Bent (%)", "Middle tap (%)", "Pruned (%)"]]
+    for name, label, layer, samples in layers:
+        spread = edge_moments(layer, samples)[1].sum(1).cpu()
+        share, bent = spread / spread.sum().clamp_min(1e-30), bent_share(layer, samples)
+        shares[label] = share.view(math.isqrt(len(share)), -1)
+        numbers[name] = {"bent": bent, "shares": shares[label].tolist()}
+        row = bent, share[len(share) // 2], 1 - layer.live_edges().float().mean()
+        table.append([label, *(f"{100 * value:.0f}" for value in row)])
+    text = (
+        "Each square is the kernel of a KAN convolution: the brighter a tap, the more its curves vary, over all "
+        "channels. Bent is the share of the curves' variance that straight lines leave unexplained: at 0, a plain "
+        "depthwise convolution would do the same, and at 100 it could do none of it."
+    )
+    return Section("taps", "Taps", text, {"taps": figures.taps_figure(shares)}, numbers, table)
 
 
 def _gates(model: nn.Module, images: Tensor, sites: Sequence[Site]) -> Section:

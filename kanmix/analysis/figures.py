@@ -29,11 +29,25 @@ def curves_figure(panels: Mapping[str, Sequence[Curve]]) -> Figure:
         top.tick_params(labelbottom=False)
         bottom.set_ylabel("inputs")
         for curve in curves:
-            (line,) = top.plot(curve.x, curve.y, label=f"{curve.source}→{curve.target}")
+            (line,) = top.plot(curve.x, curve.y, label=curve.name)
             counts, edges = np.histogram(curve.inputs.double(), 40, (curve.x[0].item(), curve.x[-1].item()))
             bottom.stairs(counts, edges, color=line.get_color(), fill=True, alpha=0.3)
         if curves:
             top.legend(fontsize=7, ncols=2, framealpha=0.6)
+    return figure
+
+
+def taps_figure(taps: Mapping[str, Tensor]) -> Figure:
+    """A square for each layer, with the share that each tap has of it."""
+    columns = min(len(taps), 2 * COLUMNS)
+    rows = math.ceil(len(taps) / columns)
+    figure = Figure((1.3 * columns + 1, 1.6 * rows), layout="constrained")
+    peak = max(shares.max().item() for shares in taps.values())
+    for index, (title, shares) in enumerate(taps.items(), 1):
+        axes = figure.add_subplot(rows, columns, index, xticks=[], yticks=[])
+        picture = axes.imshow(shares.numpy(), cmap="magma", vmin=0, vmax=peak)
+        axes.set_title(title.replace(", ", "\n"), fontsize=8, parse_math=False)
+    figure.colorbar(picture, ax=figure.axes, label="share")
     return figure
 
 

@@ -18,7 +18,7 @@ from ..errors import KanmixError
 from ..files import check_absent, make_output_folder, replacing
 
 PAGE, NUMBERS = "index.html", "summary.json"
-_FIGURES = ("curves-*.png", "roughness.png", "gates.png", "modes.png", "receptive-fields.png")
+_FIGURES = ("curves-*.png", "roughness.png", "taps.png", "gates.png", "modes.png", "receptive-fields.png")
 
 
 @dataclass

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from ..errors import KanmixError
-from ..kan import KAN, KANLinear, record_inputs
-from ..kan.linear import DEFAULT_RANGE
+from ..kan import KAN, CurveLayer, record_inputs
+from ..kan.layer import DEFAULT_RANGE
 from ..kan.pruning import edge_moments
 from ..kan.samples import Inputs, sweep
 from ..registry import BASES, PartConfig, as_config
@@ -24,7 +24,7 @@ def plot_basis(basis: nn.Module | PartConfig, feature: int = 0) -> Figure:
     Examples:
         >>> kanmix.analysis.plot_basis("Legendre").savefig("basis.png")
     """
-    if isinstance(basis, KANLinear):
+    if isinstance(basis, CurveLayer):
         module, ends = basis.basis, basis.input_range()
     else:
         module = (

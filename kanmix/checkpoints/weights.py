@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import KanmixError, listing
 from ..kan.form import state_after_forms
+from ..kan.layer import form_keys
 from ..mixers import Pooling
 from ..mixers.kan.low_rank import LowRankGlobal, resample_factors
 from .file import read_checkpoint, select_weights
@@ -155,7 +156,7 @@ def _in_our_keys(
 
 def _fit(weights: dict[str, Any], model: nn.Module) -> dict[str, Tensor]:
     """Fit `weights` to the model in place. Returns the model's state, in the forms that it will take from them."""
-    state = state_after_forms(model, _kan_forms(weights, _shared_names(model.state_dict())))
+    state = state_after_forms(model, _kan_forms(weights, model))
     keys = _shared_names(state)
     names = {key: name for name, key in keys.items()}
     for key, module in model.named_modules():
@@ -186,14 +187,10 @@ def _stem_keys(model: nn.Module) -> set[str]:
     return {own, *(f"{layer.lstrip('.')}.weight" for layer in layers)}
 
 
-def _kan_forms(weights: Mapping[str, Any], model_keys: Mapping[str, str]) -> dict[str, Any]:
+def _kan_forms(weights: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:
     """What tells the form of each refined or pruned KAN layer, under the model's own keys."""
-    return {
-        key.removesuffix("spline_weight") + leaf: weights[saved]
-        for name, key in model_keys.items()
-        for leaf in ("spline_weight", "layout")
-        if name.endswith("spline_weight") and (saved := name.removesuffix("spline_weight") + leaf) in weights
-    }
+    keys = _shared_names(form_keys(model))
+    return {key: weights[name] for name, key in keys.items() if name in weights}
 
 
 def _fit_factors(p: Tensor, q: Tensor, module: LowRankGlobal) -> tuple[Tensor, Tensor]:

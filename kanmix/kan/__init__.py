@@ -1,7 +1,8 @@
 """KAN layers, and what edits them."""
 
 from .fitting import fit_samples
-from .linear import KANLinear, kan_layers, set_kan_path
+from .layer import CurveLayer, kan_layers
+from .linear import KANLinear, set_kan_path
 from .network import KAN
 from .pruning import edge_importance, prune_edges, prune_nodes
 from .refinement import refine, update_grid
@@ -10,6 +11,7 @@ from .samples import record_inputs
 
 __all__ = [
     "KAN",
+    "CurveLayer",
     "KANLinear",
     "edge_importance",
     "fit_samples",

@@ -77,7 +77,7 @@ def state_after_forms(model: nn.Module, state: Mapping[str, Any]) -> dict[str, T
     """The keys and shapes that `model` needs from `state`, once it takes its layouts. Nothing changes."""
     needed = model.state_dict()
     for prefix, module in _outermost(model):
-        if any(key.startswith(prefix) and key.endswith("layout") for key in [*state, *needed]):
+        if any(key.startswith(prefix) and key.endswith(("layout", "mask")) for key in [*state, *needed]):
             planned = copy.deepcopy(module)
             planned.take_form(state, prefix)
             needed = {key: value for key, value in needed.items() if not key.startswith(prefix)}

@@ -1,6 +1,7 @@
 """Which edges matter, and removing those that do not."""
 
 import copy
+from contextlib import ExitStack
 from itertools import pairwise
 
 import torch
@@ -11,12 +12,13 @@ from ..bases.base import check_positive
 from ..errors import KanmixError
 from .editing import followed_by
 from .form import encode_form
-from .linear import KANLinear, kan_layers
+from .layer import CurveLayer, kan_layers
+from .linear import KANLinear
 from .network import KAN
 from .samples import Inputs, record_inputs
 
 
-def edge_moments(layer: KANLinear, samples: Tensor) -> tuple[Tensor, Tensor]:
+def edge_moments(layer: CurveLayer, samples: Tensor) -> tuple[Tensor, Tensor]:
     """Each edge's mean, which a bias can stand in for, and its RMS distance from that; both (out, in)."""
     chunks = samples.split(layer.rows_per_chunk())
     mean = torch.stack([layer.edge_values(rows).sum(0) for rows in chunks]).sum(0) / len(samples)
@@ -27,18 +29,30 @@ def edge_moments(layer: KANLinear, samples: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _moments(model: nn.Module, inputs: Inputs) -> dict[str, tuple[Tensor, Tensor]]:
+    """`edge_moments` over a layer's outputs, to some of which a tap adds nothing: there it lies off the map."""
     layers = kan_layers(model)
-    samples = record_inputs(model, inputs)
+    reaches: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers.values()}
+    with ExitStack() as hooks:
+        for layer in layers.values():
+            hooks.enter_context(
+                layer.register_forward_pre_hook(lambda m, x: reaches[m].append(m.reach(x[0])))
+            )
+        samples = record_inputs(model, inputs)
     if all((rows == rows[0]).all() for rows in samples.values()):
         raise KanmixError("Importance is how much an edge varies, so inputs needs samples that differ.")
-    return {name: edge_moments(layers[name], rows) for name, rows in samples.items()}
+    moments = {}
+    for name, rows in samples.items():
+        mean, spread = edge_moments(layers[name], rows)
+        reach = torch.stack(reaches[layers[name]]).mean(0)[:, None].to(mean)
+        moments[name] = reach * mean, (reach * spread.square() + reach * (1 - reach) * mean.square()).sqrt()
+    return moments
 
 
 @torch.no_grad()
 def edge_importance(model: nn.Module, inputs: Inputs) -> dict[str, Tensor]:
     """For each KAN layer by name, (out, in): the standard deviation of each edge's output on `inputs`.
 
-    In a layer without a bias a constant matters too, so there it is the RMS.
+    In a layer without a bias a constant matters too, so there it is the RMS. A `KANConv` gives (taps, channels).
 
     Examples:
         >>> kanmix.edge_importance(kanmix.KAN([2, 3]), torch.randn(10, 2))["layers.0"].shape
@@ -50,11 +64,6 @@ def edge_importance(model: nn.Module, inputs: Inputs) -> dict[str, Tensor]:
 def _check_share(name: str, value: float) -> None:
     if check_positive(name, value, zero=True) >= 1:
         raise KanmixError(f"{name} is a share, so it must be under 1, not {value}.")
-
-
-def _absorb(layer: KANLinear, means: Tensor) -> None:
-    if layer.bias is not None:
-        layer.bias.add_(means.sum(1).to(layer.bias))
 
 
 @torch.no_grad()
@@ -81,15 +90,14 @@ def prune_edges(
     layers = kan_layers(model)
     pruned = 0
     for name, (mean, spread) in _moments(model, inputs).items():
-        layer = layers[name]
+        live = layers[name].live_edges()
         if amount is None:
             weak = spread < spread.max() * threshold  # type: ignore[operator]
         else:
-            ranks = spread.masked_fill(layer.mask == 0, -1).flatten().argsort().argsort()
+            ranks = spread.masked_fill(~live, -1).flatten().argsort().argsort()
             weak = ranks.view(spread.shape) < round(amount * spread.numel())
-        pruned += int((weak & (layer.mask != 0)).sum())
-        _absorb(layer, mean * weak)
-        layer.mask.masked_fill_(weak, 0)
+        pruned += int((weak & live).sum())
+        layers[name].mask_edges(weak, mean)
     return pruned
 
 
@@ -118,13 +126,13 @@ def prune_nodes(
         strength = moments[index][1][kept[index + 1]].amax(0)
         kept[index] = strength >= threshold * strength.max()
     edits = [
-        (layer, mean * ~inward, _narrowed_basis(layer, inward), inward, outward)
+        (layer, mean, _narrowed_basis(layer, inward), inward, outward)
         for layer, (mean, _), (inward, outward) in zip(layers, moments, pairwise(kept), strict=True)
         if not (inward.all() and outward.all())
     ]
     with followed_by(optimizer, layers):
-        for layer, lost_means, basis, inward, outward in edits:
-            _absorb(layer, lost_means)
+        for layer, mean, basis, inward, outward in edits:
+            layer.mask_edges(~inward, mean)
             tensors = {"spline_weight": layer.spline_weight[inward][..., outward]}
             for name in ("mask", "scale_base", "scale_spline", "bias"):
                 if (tensor := getattr(layer, name)) is not None:

@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..bases import BSpline, Fourier
+from ..bases import BSpline, Fourier, MirroredHinge
 from ..bases.base import LearnedBumps, check_positive
 from ..errors import KanmixError, check_int
 from ..ops.plain import at_least_float32
 from ..registry import BASES, PartConfig, as_config
 from .editing import followed_by
 from .form import encode_form
-from .linear import KANLinear, kan_layers
+from .layer import CurveLayer, kan_layers
 from .samples import Inputs, record_inputs, sweep
 
 #: Beside real inputs, a sweep of the range weighs this little. It settles what they leave open.
@@ -81,7 +81,7 @@ def update_grid(
     """Fit the range of every basis to what its layer really gets, keeping the curves there. See `refine`.
 
     Examples:
-        >>> layer = kanmix.KANLinear(1, 1, "BSpline")
+        >>> layer = kanmix.CurveLayer(1, 1, "BSpline")
         >>> error = kanmix.update_grid(layer, torch.linspace(0, 1, 50)[:, None])
         >>> layer.input_range()
         tensor([[-0.0200,  1.0200]])
@@ -120,7 +120,8 @@ def refit_layers(
             f"{advice}, or pass a larger tolerance."
         )
     for name, refit in refits.items():
-        layers[name].rebuild(refit.config, refit.basis, {"spline_weight": refit.weight})
+        layer = layers[name]
+        layer.rebuild(refit.config, refit.basis, {layer.WEIGHT: layer.weight_with(refit.weight)})
     return error
 
 
@@ -137,11 +138,11 @@ def _requested_changes(num_bases: int | None, basis: PartConfig | None, update_g
     return changes
 
 
-def _new_config(layer: KANLinear, changes: Mapping[str, Any], moves_range: bool) -> dict[str, Any]:
+def _new_config(layer: CurveLayer, changes: Mapping[str, Any], moves_range: bool) -> dict[str, Any]:
     old = layer.basis
     kind = changes.get("type", layer.basis_config["type"])
     if BASES.module_dict.get(kind, kind) is not type(old):
-        return {"num_bases": layer.spline_weight.shape[1], **changes}
+        return {"num_bases": layer.coefficients().shape[1], **changes}
     config = dict(layer.basis_config)
     if isinstance(old, BSpline):
         # With the outer knots left where they are, the curves are kept outside the range too.
@@ -159,7 +160,7 @@ def _range_of(samples: Tensor, old_ends: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.stack([middle - half, middle + half], 1)
 
 
-def _refit(layer: KANLinear, changes: Mapping[str, Any], samples: Tensor | None, update_grid: bool) -> Refit:
+def _refit(layer: CurveLayer, changes: Mapping[str, Any], samples: Tensor | None, update_grid: bool) -> Refit:
     moves_range = update_grid or "grid_range" in changes
     config = _new_config(layer, changes, moves_range)
     basis: Any = layer.new_basis(config, layer.in_features)
@@ -170,7 +171,11 @@ def _refit(layer: KANLinear, changes: Mapping[str, Any], samples: Tensor | None,
         if update_grid:
             if not hasattr(basis, "set_range"):
                 raise KanmixError(f"{type(basis).__name__} has no set_range, so its grid cannot be updated.")
-            ends = _range_of(samples, ends, layer.spline_weight.dtype)
+            seen = samples
+            if isinstance(basis, MirroredHinge) and not basis.constant:
+                # Its curves are zero in the middle of the range, so that must stay where it is.
+                seen = torch.cat([samples, ends.sum(1) - samples])
+            ends = _range_of(seen, ends, layer.coefficients().dtype)
     if hasattr(basis, "set_range") and "grid_range" not in changes:
         basis.set_range(ends)
     starts_afresh = type(basis) is not type(layer.basis) or (moves_range and isinstance(basis, LearnedBumps))
@@ -201,8 +206,8 @@ def _outside(ends: Tensor) -> list[Tensor]:
     ]
 
 
-def _sweep_points(layer: KANLinear, basis: nn.Module, ends: Tensor) -> Tensor:
-    count = max(getattr(basis, "num_bases", 0), layer.spline_weight.shape[1])
+def _sweep_points(layer: CurveLayer, basis: nn.Module, ends: Tensor) -> Tensor:
+    count = max(getattr(basis, "num_bases", 0), layer.coefficients().shape[1])
     points = sweep(ends, 16 * max(count, 16))
     if isinstance(basis, BSpline) and basis.knot_logits is not None:  # reach its narrow intervals too
         knots = basis.knots()[None, :, basis.degree : -basis.degree]
@@ -217,7 +222,7 @@ def _has_same_outer_knots(new: nn.Module, old: nn.Module) -> bool:
 
 
 def _project(
-    layer: KANLinear, basis: nn.Module, ends: Tensor, samples: Tensor | None
+    layer: CurveLayer, basis: nn.Module, ends: Tensor, samples: Tensor | None
 ) -> tuple[Tensor, float]:
     """The spline weights on `basis` that come closest to the layer's curves, and their error."""
     grid = _sweep_points(layer, basis, ends)
@@ -232,26 +237,27 @@ def _project(
     ).sqrt()
 
     old, new = (module(points).cpu().double().transpose(0, 1) for module in (layer.basis, basis))
-    weight = layer.spline_weight.cpu().double()
+    weight = layer.coefficients().cpu().double()
     added = new.shape[2] - old.shape[2]
     if added >= 0 and torch.equal(new[..., : old.shape[2]], old):
         weight = F.pad(weight, [0, 0, 0, added])
     else:
         # Directions that the layer's own precision cannot tell apart would only inflate the weights.
-        cutoff = max(torch.finfo(layer.spline_weight.dtype).eps ** 0.75, 1e-8)
+        cutoff = max(torch.finfo(layer.coefficients().dtype).eps ** 0.75, 1e-8)
         fit = torch.linalg.lstsq(new * row_weights, old * row_weights, rcond=cutoff, driver="gelsd")
         weight = fit.solution @ weight
-    weight = weight.to(layer.spline_weight)
+    weight = weight.to(layer.coefficients())
     return weight, _change(layer, basis, weight, grid if samples is None else samples)
 
 
-def _change(layer: KANLinear, basis: nn.Module, weight: Tensor, *stretches: Tensor) -> float:
+def _change(layer: CurveLayer, basis: nn.Module, weight: Tensor, *stretches: Tensor) -> float:
     """How far the curves move on the worst stretch of points, as the refitted layer itself computes them.
 
     That is a share of their size there or, where they fade, of their size on the first stretch.
     """
     refitted = copy.deepcopy(layer)
-    refitted.basis, refitted.spline_weight = basis, nn.Parameter(weight)
+    refitted.basis = basis
+    setattr(refitted, layer.WEIGHT, nn.Parameter(layer.weight_with(weight)))
     squares = torch.zeros(len(stretches), 2, dtype=torch.float64, device="cpu")
     for total, points in zip(squares, stretches, strict=True):
         for rows in at_least_float32(points).split(layer.rows_per_chunk()):

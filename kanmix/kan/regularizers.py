@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..bases.base import check_positive
-from .linear import KANLinear, kan_layers
+from .layer import CurveLayer, kan_layers
 from .samples import Inputs, record_inputs, sweep
 
 #: Points in the sweep of a range, for each basis function.
@@ -42,9 +42,9 @@ def regularization(
 
 
 def _penalty(
-    layer: KANLinear, samples: Tensor | None, l1: float, entropy: float, smoothness: float
+    layer: CurveLayer, samples: Tensor | None, l1: float, entropy: float, smoothness: float
 ) -> Tensor:
-    points = sweep(layer.input_range(), POINTS_PER_BASIS * layer.spline_weight.shape[1] + 1)
+    points = sweep(layer.input_range(), POINTS_PER_BASIS * layer.coefficients().shape[1] + 1)
     curves = layer.edge_values(points)
     sizes = (curves if samples is None else layer.edge_values(samples)).abs().mean(0)
     shares = sizes / sizes.sum().clamp_min(1e-12)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..errors import KanmixError, check_int
 from ..modes import evaluating
 from ..ops.plain import at_least_float32
-from .linear import kan_layers
+from .layer import CurveLayer, kan_layers
 
 #: One batch for the model, or several, such as a DataLoader's. Of an (input, target) pair the input is taken.
 Inputs = Tensor | Mapping[str, Any] | Iterable[Any]
@@ -64,8 +64,8 @@ def record_inputs(model: nn.Module, inputs: Inputs, max_rows: int = MAX_ROWS) ->
     rows: dict[str, Tensor] = {}
     lots: dict[str, Tensor] = {}
 
-    def keep(name: str, layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
-        new = arguments[0].reshape(-1, arguments[0].shape[-1])
+    def keep(name: str, layer: CurveLayer, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        new = layer.input_rows(arguments[0])
         if not new.isfinite().all():
             raise KanmixError(f"The KAN layer {name!r} gets NaN or infinite values from these inputs.")
         if len(new):
@@ -79,7 +79,7 @@ def record_inputs(model: nn.Module, inputs: Inputs, max_rows: int = MAX_ROWS) ->
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
         for batch in _batches(inputs):
-            _run(model, batch, next(iter(layers.values())).spline_weight)
+            _run(model, batch, next(iter(layers.values())).coefficients())
     if not rows:
         raise KanmixError("inputs holds no sample that reaches a KAN layer.")
     return {name: at_least_float32(value) for name, value in rows.items()}

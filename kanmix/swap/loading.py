@@ -18,6 +18,7 @@ from ..checkpoints.settings import recorded_backbone, recorded_settings
 from ..checkpoints.swapped import RECORD_KEY, Swap, damaged, read_record
 from ..errors import KanmixError, listing
 from ..extras import require
+from ..kan.layer import form_keys
 from .adapters import Adapter
 from .core import apply_swap
 from .sites import find_sites
@@ -112,7 +113,7 @@ def _load_transformers(folder: Path) -> nn.Module:
     if missing := missing & model.state_dict().keys():
         raise KanmixError(f"{folder} lacks the weights {listing(missing)}.")
     for name, adapter in adapters.items():
-        keys = older_keys(as_loaded, adapter.state_dict(prefix=f"{name}."))
+        keys = older_keys(as_loaded, [*adapter.state_dict(prefix=f"{name}."), *form_keys(adapter, name)])
         found = {own: saved.get(own, saved.get(older)) for older, (own,) in keys.items()}
         state = {own.removeprefix(f"{name}."): value for own, value in found.items() if value is not None}
         _fill(adapter, state, folder)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..kan.layer import form_keys
 from .hosts.transformers import is_transformers_model
 
 
@@ -19,10 +20,7 @@ def older_keys(model: Any, keys: Iterable[str]) -> dict[str, list[str]]:
     """For each key that `model` would save these under, those of them that it holds, one after the other."""
     from transformers.core_model_loading import revert_weight_conversion
 
-    own = list(keys)
-    # A refined KAN layer has a further key, which a newly built one lacks.
-    own += [key.replace("spline_weight", "layout") for key in own if key.endswith("spline_weight")]
-    own = list(dict.fromkeys(own))
+    own = list(dict.fromkeys(keys))
     numbered = {key: torch.tensor([number]) for number, key in enumerate(own)}
     reverted = revert_weight_conversion(model, numbered)
     return {key: [own[number] for number in numbers] for key, numbers in reverted.items()}
@@ -35,7 +33,7 @@ def read_older_keys(tower: nn.Module, state: dict[str, Any], prefix: str, *_: An
         return
     with_default_keys = copy.copy(tower)
     vars(with_default_keys)["_weight_conversions"] = None
-    for older, keys in older_keys(with_default_keys, own).items():
+    for older, keys in older_keys(with_default_keys, [*own, *form_keys(tower)]).items():
         if prefix + older in state and prefix + keys[0] not in state:
             saved = state.pop(prefix + older)
             parts = saved.split([len(own[key]) for key in keys]) if len(keys) > 1 else [saved]

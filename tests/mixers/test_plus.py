@@ -9,7 +9,7 @@ from scipy import ndimage, special
 
 import kanmix
 from kanmix.cost import count_multiply_adds
-from kanmix.kan.linear import kan_layers
+from kanmix.kan import kan_layers
 
 
 def correlate(x, filters):

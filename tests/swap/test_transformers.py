@@ -107,6 +107,14 @@ def test_two_swaps_a_refined_kan_shards_and_a_second_save(tmp_path):
     assert_refused(type(model), tmp_path / "second")
 
 
+def test_a_refined_and_pruned_kan_conv_is_saved(tmp_path):
+    model = trained(HOSTS["hf-vit"].build(), False, mixer="ContrastKAN")
+    kanmix.refine(model, 8)
+    kanmix.prune_edges(model, images(SQUARE), amount=0.5)
+    model.save_pretrained(tmp_path)
+    assert_loads_whole(model, tmp_path)
+
+
 def test_models_built_from_one_config_stay_apart(tmp_path):
     config = transformers.ViTConfig(**HF_VIT)
     baseline, model = (transformers.ViTForImageClassification(config) for _ in range(2))

@@ -1,5 +1,6 @@
 """A depthwise convolution with a learned curve in place of each tap's weight."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import KanmixError, check_int, check_odd
-from ...kan.linear import count_bases
+from ...kan.layer import CurveLayer
 from ...ops.kan_conv import convolve_expansion, kan_conv
 from ...ops.plain import at_least_float32
-from ...registry import MIXERS, PartConfig, as_config, build_basis
+from ...registry import MIXERS, PartConfig, as_config
 from ..layers import Fusable
 from .inheriting import check_same, linear_taps, straight_line
 
@@ -30,10 +31,11 @@ def _magnitude(basis: nn.Module, dim: int, terms: int) -> Tensor:
 
 
 @MIXERS.register_module()
-class KANConv(Fusable):
+class KANConv(Fusable, CurveLayer):
     """A depthwise convolution in which each tap of each channel has its own curve.
 
-    It starts close to half a local mean of |x|, which measures the strength of a contrast.
+    It starts close to half a local mean of |x|, which measures the strength of a contrast. To the tools for KAN
+    layers, its inputs are the channels and its outputs the taps, row by row.
 
     Args:
         basis: a config for `BASES`, with an input for each channel; its type defaults to 'MirroredHinge'.
@@ -58,15 +60,15 @@ class KANConv(Fusable):
         pooling: bool = False,
     ) -> None:
         super().__init__()
-        self.pooling = pooling
+        self.silu, self.pooling = silu, pooling
         size = check_odd("kernel_size", check_int("kernel_size", kernel_size))
-        self.basis = build_basis(as_config(basis, "MirroredHinge"), dim)
-        terms = count_bases(self.basis, dim) + silu
+        terms = self.start_basis(as_config(basis, "MirroredHinge"), dim, size * size) + silu
         noise = torch.empty(dim, terms, size, size).uniform_(-0.2 / size, 0.2 / size)
         window = torch.hann_window(size + 2, periodic=False, dtype=torch.float32)[1:-1]
         taps = window.outer(window) / window.sum() ** 2
         self.weight = nn.Parameter(noise.add_(_magnitude(self.basis, dim, terms)[..., None, None] * taps / 2))
         self.bias = nn.Parameter(torch.zeros(dim))
+        self.register_buffer("mask", None)  # until it is pruned
 
     @classmethod
     @torch.no_grad()
@@ -86,17 +88,59 @@ class KANConv(Fusable):
 
     def formula(self, x: Tensor) -> Tensor:
         expansion = self.basis(at_least_float32(x.permute(0, 2, 3, 1)))
-        out = convolve_expansion(x, expansion, self.weight, self.bias)
+        out = convolve_expansion(x, expansion, self.masked_weight(), self.bias)
         return self._as_pooling(out, x) if self.pooling else out
 
     def fused_forward(self, x: Tensor) -> Tensor:
-        out = kan_conv(x, self.basis, self.weight, self.bias)
+        out = kan_conv(x, self.basis, self.masked_weight(), self.bias)
         return self._as_pooling(out, x) if self.pooling else out
 
     def _as_pooling(self, out: Tensor, x: Tensor) -> Tensor:
         side = self.weight.shape[-1]
         share_inside = F.avg_pool2d(torch.ones_like(out[:1, :1]), side, stride=1, padding=side // 2)
         return out / share_inside - x
+
+    def masked_weight(self) -> Tensor:
+        if self.mask is None:
+            return self.weight
+        return self.weight * self.mask.t().reshape_as(self.weight[:, :1])
+
+    def edge_weights(self) -> Tensor:
+        return F.pad(self.masked_weight().flatten(2), [0, 0, 0, 1 - self.silu])
+
+    def coefficients(self, weight: Tensor | None = None) -> Tensor:
+        terms = (self.weight if weight is None else weight).flatten(2)
+        return terms[:, :-1] if self.silu else terms
+
+    def weight_with(self, coefficients: Tensor) -> Tensor:
+        weight = coefficients.unflatten(2, self.weight.shape[2:])
+        return torch.cat([weight, self.weight[:, -1:]], 1) if self.silu else weight
+
+    def shapes(self, inputs: int, bases: int, outputs: int) -> dict[str, tuple[int, ...]]:
+        return {"weight": (inputs, bases + self.silu, *self.weight.shape[2:])}
+
+    def mask_edges(self, weak: Tensor, means: Tensor) -> None:
+        self.mask = (self.live_edges() & ~weak).to(self.weight)
+        self.bias.add_((means * weak).sum(0).to(self.bias))
+
+    def input_rows(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).flatten(0, 2)
+
+    def reach(self, x: Tensor) -> Tensor:
+        side = self.weight.shape[-1]
+        offsets = (torch.arange(side, device=x.device) - side // 2).abs()
+        return torch.outer(*((1 - offsets / length).relu() for length in x.shape[2:])).flatten()
+
+    def edge_name(self, source: int, target: int) -> str:
+        side = self.weight.shape[-1]
+        return f"{source} at ({target // side - side // 2}, {target % side - side // 2})"
+
+    def take_form(
+        self, state: Mapping[str, Any], prefix: str = "", widths: tuple[int, int] | None = None
+    ) -> None:
+        super().take_form(state, prefix)
+        if prefix + "weight" in state and (prefix + "mask" in state) == (self.mask is None):
+            self.mask = self.live_edges().to(self.weight) if self.mask is None else None  # type: ignore[assignment]
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, kernel_size={self.weight.shape[-1]}"

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ...errors import KanmixError
-from ...kan import KANLinear
+from ...kan import CurveLayer, kan_layers
 from ...kan.form import take_forms
 
 
@@ -25,9 +25,9 @@ def averages(runner: Runner) -> list[BaseAveragedModel]:
     return [hook.ema_model for hook in runner.hooks if isinstance(hook, EMAHook)]
 
 
-def _bases(model: nn.Module) -> list[nn.Module]:
-    """Every edit gives a layer a new basis object."""
-    return [layer.basis for layer in model.modules() if isinstance(layer, KANLinear)]
+def _forms(model: nn.Module) -> list[tuple[nn.Module, bool]]:
+    """An edit gives a layer a new basis object, or its first mask."""
+    return [(layer.basis, layer.mask is None) for layer in model.modules() if isinstance(layer, CurveLayer)]
 
 
 @HOOKS.register_module()
@@ -38,7 +38,7 @@ class KANLayoutHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         model = unwrapped(runner)
-        self._bases = _bases(model)
+        self._forms = _forms(model)
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._built_names = set(names.values())
         # While testing, the runner holds only the optimizer's config.
@@ -49,7 +49,7 @@ class KANLayoutHook(Hook):
         self._built_groups = [[names.get(p, p) for p in group["params"]] for group in groups]
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        if runner._resume and hasattr(self, "_bases"):  # the optimizer's state is loaded next
+        if runner._resume and hasattr(self, "_forms"):  # the optimizer's state is loaded next
             take_forms(unwrapped(runner), checkpoint["state_dict"])
             self.follow(runner)
 
@@ -58,9 +58,9 @@ class KANLayoutHook(Hook):
 
     def follow(self, runner: Runner) -> None:
         model = unwrapped(runner)
-        if _bases(model) == self._bases:
+        if _forms(model) == self._forms:
             return
-        self._bases = _bases(model)
+        self._forms = _forms(model)
         for average in averages(runner):
             copied = average.module
             take_forms(copied, model.state_dict())
@@ -89,10 +89,13 @@ class KANLayoutHook(Hook):
         added = [name for name in parameters if name not in self._built_names]
         settings = _configured_settings(runner, parameters) if added else {}
         for name in added:
-            spline_weight = name.rpartition("basis.")[0] + "spline_weight"
-            alike = [other for other in (spline_weight, *homes) if settings.get(other) == settings.get(name)]
-            if spline_weight in homes:
-                homes[alike[0] if alike else spline_weight].append(name)
+            layers = kan_layers(unwrapped(runner)).items()
+            weight = next(
+                f"{owner}.{layer.WEIGHT}" for owner, layer in layers if name.startswith(f"{owner}.")
+            )
+            alike = [other for other in (weight, *homes) if settings.get(other) == settings.get(name)]
+            if weight in homes:
+                homes[alike[0] if alike else weight].append(name)
         optimizer = runner.optim_wrapper.optimizer
         for group, names in zip(optimizer.param_groups, members, strict=True):
             group["params"] = [parameters.get(name, name) for name in names]

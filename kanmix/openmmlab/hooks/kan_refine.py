@@ -92,9 +92,9 @@ class KANRefineHook(KANLayoutHook):
         self.follow(runner)
         layers = kan_layers(model).values()
         for layer in layers:  # momentum gathered on the old basis means nothing on the new one
-            for parameter in (layer.spline_weight, *layer.basis.parameters()):
+            for parameter in (getattr(layer, layer.WEIGHT), *layer.basis.parameters()):
                 runner.optim_wrapper.optimizer.state.pop(parameter, None)
-        forms = {f"{layer.spline_weight.shape[1]} {type(layer.basis).__name__}" for layer in layers}
+        forms = {f"{layer.coefficients().shape[1]} {type(layer.basis).__name__}" for layer in layers}
         runner.logger.info(
             f"Refined {len(layers)} KAN layers to {', '.join(sorted(forms))} bases; "
             f"their curves moved by {error:.1e}."

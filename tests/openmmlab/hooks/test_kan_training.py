@@ -14,6 +14,7 @@ import kanmix
 from kanmix import KanmixError
 from kanmix.checkpoints.file import read_checkpoint
 from kanmix.cli import main
+from kanmix.openmmlab.building import build_model
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.openmmlab.hooks.kan_form import averages
 
@@ -131,6 +132,30 @@ def test_mmengines_own_runner_refines_and_resumes(tmp_path):
     train(config(tmp_path / "on", TO_SPLINES, resume=True, load_from=str(tmp_path / "epoch_3.pth"), **plain))
     weights = [saved(folder, 4)["state_dict"] for folder in (tmp_path, tmp_path / "on")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_pruned_contrast_kan_is_refined_penalised_and_resumed(tmp_path):
+    steps = [dict(epoch=1, num_bases=8), dict(epoch=2, num_bases=16, basis="RBF", update_grid=True)]
+
+    def contrast(folder, **more):
+        cfg = config(folder, steps, hooks=[dict(type="KANRegularizerHook", l1=0.1)], **more)
+        cfg.model.backbone.mixer, cfg.custom_hooks[1].tolerance = "ContrastKAN", None
+        return cfg
+
+    model = build_model(contrast(tmp_path))
+    pruned = kanmix.prune_edges(model, torch.randn(4, 1, 16, 16), amount=0.5)
+    torch.save(model.state_dict(), tmp_path / "pruned.pt")
+    runner = train(contrast(tmp_path / "whole", load_from=str(tmp_path / "pruned.pt")))
+    for each in (runner.model, averages(runner)[0].module):
+        layers = kanmix.kan_layers(each).values()
+        assert {layer.basis.mu.shape[1] for layer in layers} == {16}
+        assert sum((layer.mask == 0).sum() for layer in layers) == pruned
+    assert_everything_trains(tmp_path / "whole")
+    train(contrast(tmp_path / "on", resume=True, load_from=str(tmp_path / "whole/epoch_3.pth")))
+    for part in ("state_dict", "ema_state_dict"):
+        torch.testing.assert_close(
+            *(saved(tmp_path / name, 4)[part] for name in ("on", "whole")), rtol=0, atol=0
+        )
 
 
 RANK_SCRIPT = """
