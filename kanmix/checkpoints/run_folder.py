@@ -11,6 +11,8 @@ from ..errors import KanmixError
 from ..files import PARTIAL_SUFFIX, WORK_DIRS, check_absent, locked, numbered_folders, write_text
 
 CONFIG, CURVES, POINTER = "config.py", "curves.png", "last_checkpoint"
+#: In the folder around the runs of a cross-validation.
+FOLDS = "folds.json"
 #: What timm and transformers call the weights in a model's folder.
 MODEL_FILE = "model.safetensors"
 STAMP = "# Written by kanmix"
@@ -40,9 +42,15 @@ def best_checkpoint(folder: Path) -> Path | None:
     return _last_step(folder.glob("best_*.pth"), "best_.*_") or latest_checkpoint(folder)
 
 
+def check_is_no_cross_validation(path: Path) -> None:
+    if (path / FOLDS).is_file():
+        raise KanmixError(f"{path} holds a run for each fold. Name one, such as {path / 'fold1'}.")
+
+
 def checkpoint_file(source: str | os.PathLike[str]) -> str:
     """The absolute path of a file, or of a folder's best checkpoint. Anything else, such as a URL, stays as it is."""
     path = Path(source).expanduser()
+    check_is_no_cross_validation(path)
     if path.is_dir():
         folder, path = path, best_checkpoint(path) or path / MODEL_FILE
         if not path.is_file():

@@ -105,6 +105,12 @@ def add_metric(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_folds(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--folds", type=int, metavar="K", help="cross-validate on K folds of the training images of --data"
+    )
+
+
 def add_data_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data-format", metavar="NAME", help="how to read a folder that can be read in two ways"

@@ -11,6 +11,7 @@ from ._shared import (
     add_amp,
     add_cfg_options,
     add_data_format,
+    add_folds,
     add_metric,
     as_options,
     read_value,
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, metavar="DIR", help="a folder of your own, in place of the configs' data"
     )
-    parser.add_argument("--seeds", type=int, default=3, help="runs of each config (default: 3)")
+    parser.add_argument("--seeds", type=int, help="runs of each config (default: 3, or 1 in each fold)")
     parser.add_argument(
         "--lr",
         nargs="+",
@@ -64,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--epochs", type=int, help="train every config this long")
     add_metric(parser)
+    add_folds(parser)
     add_amp(parser)
     parser.add_argument(
         "--work-dir", type=Path, metavar="DIR", help="default: work_dirs/compare_<data folder>"

@@ -7,6 +7,7 @@ from ._shared import (
     HOST_HELP,
     MIXER_HELP,
     add_cfg_options,
+    add_folds,
     add_metric,
     add_run_arguments,
     add_what_stays,
@@ -68,12 +69,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-persistent-workers", action="store_true", help="start new loader workers each epoch"
     )
     add_metric(parser)
+    add_folds(parser)
     add_run_arguments(parser)
     add_cfg_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ..recipes.options import TrainOptions
-    from ..runs.train import run_training
+    from ..runs.train import train_with
 
-    run_training(run_options(TrainOptions, args))
+    train_with(run_options(TrainOptions, args))

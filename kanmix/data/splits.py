@@ -1,8 +1,5 @@
 """The images that a command uses: a held-out part where the folder has none, and never one that was trained on."""
 
-import hashlib
-import os
-from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -10,50 +7,48 @@ from itertools import combinations
 from ..errors import KanmixError, listing, unknown
 from .description import Description, Part, Sample, is_systematic
 from .folders import Tree
-from .names import normal
+from .folds import by_rarest_class, in_fold, parse_split, sample_name
 
 SPLITS = ("train", "val", "test", "all", "fit", "tune", "inner_fit", "inner_tune")
-TRAINING_SPLITS = ("train", "fit", "inner_fit")
 #: A split that trains can be divided, to choose between runs: into a part that still trains, and one that scores.
 DIVISIONS = {"train": ("fit", "tune"), "fit": ("inner_fit", "inner_tune")}
 HELD_OUT_SHARE = 0.2
 
 
+def is_training(split: str) -> bool:
+    return parse_split(split)[0] in ("train", "fit", "inner_fit")
+
+
+def _within_fold(description: Description, split: str, seed: int) -> tuple[Description, str]:
+    name, fold = parse_split(split)
+    if name not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    if fold is None:
+        return description, name
+    if "train" not in description.parts:
+        raise KanmixError(f"{description.tree.root} has no training images to divide into folds.")
+    return in_fold(description, fold, seed), name
+
+
 def _hold_out(part: Part, seed: int, is_held: bool, reason: str) -> Part:
     """A fifth of each class if `is_held`, and otherwise the rest.
 
-    The images of a group stay together. An image or a group with several classes counts for its rarest.
-    Saved runs depend on this rule: it goes by a hash of the path, so that moving the folder changes nothing.
+    The images of a group stay together. Saved runs depend on this rule.
     """
-
-    def name(sample: Sample) -> str:
-        return sample.spelling or sample.file
-
-    def draw(unit: list[Sample]) -> bytes:
-        path = unit[0].group or name(unit[0])
-        return hashlib.sha256(f"{seed}{normal(os.path.join('/', path))}".encode(errors="replace")).digest()
-
     units: dict[str | int, list[Sample]] = {}
     for index, sample in enumerate(part.samples):
         units.setdefault(sample.group or index, []).append(sample)
-    counts = Counter(label for sample in part.samples for label in sample.labels)
-    by_class: dict[object, list[list[Sample]]] = {}
-    for unit in units.values():
-        labels = (label for sample in unit for label in sample.labels)
-        by_class.setdefault(min(labels, key=lambda label: (counts[label], label), default=None), []).append(
-            unit
-        )
+    by_class = by_rarest_class(units.values(), seed)
     kind = "group" if any(sample.group for sample in part.samples) else "image"
     if all(len(each) == 1 for each in by_class.values()):
         raise KanmixError(f"{part.origin} has no {kind} left to hold out ({reason}): no class has two.")
     samples = []
     for each in by_class.values():
         count = max(1, round(HELD_OUT_SHARE * len(each))) if each[1:] else 0
-        each.sort(key=draw)
         samples += [sample for unit in (each[:count] if is_held else each[count:]) for sample in unit]
     share = f"{HELD_OUT_SHARE if is_held else 1 - HELD_OUT_SHARE:.0%} of {'the groups of ' if kind == 'group' else ''}"
     origin = f"{part.origin} ({reason}, so {share}each class, chosen with seed {seed})"
-    return replace(part, samples=sorted(samples, key=name), origin=origin)
+    return replace(part, samples=sorted(samples, key=sample_name), origin=origin)
 
 
 def check_groups(description: Description) -> None:
@@ -69,9 +64,8 @@ def check_groups(description: Description) -> None:
 
 
 def own_split(description: Description, name: str, seed: int) -> Part:
-    """As the folder and the seed give it, with no look at what the images hold."""
-    if name not in SPLITS:
-        raise unknown("split", name, SPLITS)
+    """As the folder and the seed give it, whatever a checkpoint was trained on. For the names, see `take_split`."""
+    description, name = _within_fold(description, name, seed)
     parts, wanted = description.parts, ("val", "test") if name == "val" else ("test", "val")
     scored = next((split for split in wanted if split in parts), None)
     if scored and name in ("val", "test", "all"):
@@ -155,18 +149,20 @@ def take_split(
     'test' is the test split and 'val' the validation split; where the folder has only one of them, both are that;
     where it has neither, a held-out part. 'all' is 'test', but in a folder with no splits every image. 'fit' and
     'tune' divide 'train', for choices that must not see 'val'. 'inner_fit' and 'inner_tune' divide 'fit'.
+    With '@2/5' after any of these, 'val' is the second of five folds of the training images, and 'train' the rest.
 
     Args:
         trained_on: the digests of the images that a checkpoint was trained on, to go by in place of the folder's
             training split. In place of a held-out part, every other image is then scored.
         verified: the share of the images to decode.
     """
+    description, name = _within_fold(description, name, seed)
     tree, parts = description.tree, description.parts
     is_pooled = name in ("val", "test", "all") and parts.keys() == {"train"}
     part = parts["train"] if is_pooled and trained_on is not None else own_split(description, name, seed)
-    if name in TRAINING_SPLITS or trained_on is None:
+    if is_training(name) or trained_on is None:
         tree.check_images(part.files[verified] if verified else [])
-    if name in TRAINING_SPLITS:
+    if is_training(name):
         return _check_labels_agree(tree, part)
     if trained_on is not None:
         unseen = _without(tree, part, _are_seen(tree, part, trained_on), part.source != "train")

@@ -10,9 +10,10 @@ from mmengine.registry import DATASETS
 from mmpretrain.datasets import BaseDataset
 
 from ..data.description import Description
+from ..data.folds import parse_split
 from ..data.reader import describe
 from ..data.record import content_digest
-from ..data.splits import TRAINING_SPLITS, check_can_learn, take_split
+from ..data.splits import check_can_learn, is_training, take_split
 from ..errors import KanmixError, unknown
 
 #: The registered datasets that are a `FolderSplit`.
@@ -45,14 +46,14 @@ class FolderSplit:
         self.description, self.split, self.trained_on = description, split, trained_on
         share = slice(rank, None, world_size) if verify else None
         self.part = take_split(description, split, split_seed, trained_on, share)
-        if split in TRAINING_SPLITS and self.needs_labels:
+        if is_training(split) and self.needs_labels:
             check_can_learn(description, self.part)
         elif not self.part.samples:
             raise KanmixError(
                 f"Every image of {self.part.origin} was trained on, so none is left to score. To score them "
                 "all the same, add --cfg-options 'test_dataloader.dataset.trained_on=[]'."
             )
-        return {"test_mode": split not in TRAINING_SPLITS, **kwargs}
+        return {"test_mode": not is_training(split), **kwargs}
 
     @cached_property
     def digest(self) -> str:
@@ -68,12 +69,15 @@ def source_datasets(dataset: Any) -> Iterator[Any]:
         yield from source_datasets(each)
 
 
-def validates_on_test(runner: Any) -> bool:
-    """Whether a run's validation images are its folder's test split, on which nothing may be chosen."""
-    dataset = getattr(getattr(runner.val_loop, "dataloader", None), "dataset", None)
-    return any(
-        isinstance(each, FolderSplit) and each.part.source == "test" for each in source_datasets(dataset)
-    )
+def reserved_validation(runner: Any) -> str | None:
+    """What a run validates on, if its score there is a result, so that nothing may be chosen on it."""
+    for each in source_datasets(getattr(getattr(runner.val_loop, "dataloader", None), "dataset", None)):
+        if isinstance(each, FolderSplit):
+            if each.part.source == "test":
+                return "the test split"
+            if fold := parse_split(each.split)[1]:
+                return str(fold)
+    return None
 
 
 @DATASETS.register_module()

@@ -29,6 +29,14 @@ SCORES = {
 }
 
 
+def final_score(runner: Any) -> float:
+    """A finished run's last headline figure, in per cent."""
+    metrics = runner.message_hub.get_info("kanmix_history")["val"][-1][1]
+    if not (score := headline(runner.cfg, metrics)):
+        return 0.0  # COCO's results are empty where nothing was detected
+    return 100 * metrics[score.key] if score.is_fraction else metrics[score.key]
+
+
 def headline(cfg: Any, metrics: Mapping[str, Any]) -> Score | None:
     """The config's `headline_metric`, if it is among these results."""
     named = cfg.get("headline_metric")

@@ -11,6 +11,7 @@ from ..checkpoints import upgrade
 from ..checkpoints.file import checkpoint_classes
 from ..checkpoints.settings import checkpoint_meta, nested_dicts
 from ..data.description import Description
+from ..data.folds import Fold, parse_split, split_name
 from ..data.reader import describe
 from ..data.record import RECORD_KEY, TrainedImages
 from ..data.splits import DIVISIONS, check_can_learn, has_validation, own_split
@@ -39,19 +40,21 @@ def own_description(cfg: Config) -> Description | None:
     return describe_for(cfg, datasets[0]["data_root"], datasets[0].get("data_format"))
 
 
-def train_on(cfg: Config, task: Task, description: Description) -> None:
-    """Make the config train, validate and test on the data."""
+def train_on(cfg: Config, task: Task, description: Description, fold: Fold | None = None) -> None:
+    """Make the config train, validate and test on the data, or on one fold of it."""
     seed = source_dataset(cfg.train_dataloader).get("split_seed", 0)
     if task.name == description.task:
-        check_can_learn(description, own_split(description, "train", seed))
+        check_can_learn(description, own_split(description, split_name("train", fold), seed))
     labels = task.training_labels(cfg, description)
-    if cfg.get("val_dataloader") and not has_validation(description, seed):
+    if cfg.get("val_dataloader") and not fold and not has_validation(description, seed):
         print(
             f"Every validation image in {description.tree.root} is a copy of a training image, so the run goes "
             "unvalidated."
         )
         cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-    splits = {loader: loader.removesuffix("_dataloader") for loader in LOADERS if cfg.get(loader)}
+    splits = {
+        loader: split_name(loader.removesuffix("_dataloader"), fold) for loader in LOADERS if cfg.get(loader)
+    }
     task.read(cfg, description, splits, labels)
 
 
@@ -62,7 +65,8 @@ def held_out(cfg: Config) -> Config:
     if training.type not in FOLDER_TYPES:
         raise KanmixError("--lr and --held-out split a folder of images. Name one with --data.")
     source = {key: value for key, value in training.items() if key not in ("filter_cfg", "indices")}
-    training.split, scored = DIVISIONS.get(training.get("split"), DIVISIONS["train"])
+    whole, fold = parse_split(training.get("split"))
+    training.split, scored = (split_name(name, fold) for name in DIVISIONS.get(whole, DIVISIONS["train"]))
     for loader in filter(cfg.get, LOADERS[1:]):
         tuning = dict(split=scored, test_mode=True, pipeline=source_dataset(cfg[loader]).pipeline)
         cfg[loader] = {**cfg[loader], "dataset": {**source, **tuning}}

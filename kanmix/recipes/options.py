@@ -48,6 +48,7 @@ class TrainOptions(RunOptions):
     keep_projections: bool | None = None
     inherit: bool = False
     metric: str | None = None
+    folds: int | None = None
     mirror: bool = False
     no_validate: bool = False
     auto_scale_lr: bool = False

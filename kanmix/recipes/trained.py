@@ -13,7 +13,7 @@ from torch import nn
 
 from ..checkpoints import load_weights
 from ..checkpoints.file import checkpoint_classes, read_checkpoint
-from ..checkpoints.run_folder import MODEL_FILE, checkpoint_file, is_run
+from ..checkpoints.run_folder import MODEL_FILE, check_is_no_cross_validation, checkpoint_file, is_run
 from ..checkpoints.settings import recorded_backbone, recorded_settings
 from ..devices import check_device
 from ..errors import KanmixError
@@ -41,6 +41,7 @@ class TrainedOptions:
 
     def open(self) -> tuple[Config, dict[str, Any], str]:
         """The config as it was saved, the checkpoint, and that one's file."""
+        check_is_no_cross_validation(Path(self.source).expanduser())
         has_weights_alone = Path(self.source, MODEL_FILE).expanduser().is_file() and not is_run(self.source)
         if self.checkpoint is None and not (is_run(self.source) or has_weights_alone):
             raise KanmixError(

@@ -12,6 +12,7 @@ from ..checkpoints.run_folder import checkpoint_file
 from ..checkpoints.settings import by_dotted_key, nested_dicts, recorded_settings
 from ..data.bands import Bands
 from ..data.description import Description
+from ..data.folds import Fold
 from ..data.reader import describe
 from ..devices import check_device, has_fast_bfloat16
 from ..errors import KanmixError
@@ -39,12 +40,14 @@ def training_config(
     named: Config | None = None,
     resumed: Path | None = None,
     imitation: Imitation | None = None,
+    fold: Fold | None = None,
 ) -> Config:
     """The `named` config, or else the recipe that suits the data and the backbone, with every option applied.
 
     Args:
         resumed: the checkpoint that the run continues from.
         imitation: the task of a swap, which takes the place of the one that the data would give.
+        fold: the one of `options.data` to validate on.
     """
     weights = _starting_weights(options, named, resumed)
     begun = recorded_settings(read_checkpoint(resumed)) if resumed else None
@@ -61,7 +64,7 @@ def training_config(
     if weights:
         set_plugins(cfg, plugins_of(cfg).over(weights.plugins))
     if description:
-        train_on(cfg, task, description)
+        train_on(cfg, task, description, fold)
     own_bands = bands_in(cfg)
     set_backbone(cfg, task, options, backbone, weights if options.init else None)
     if options.mirror:

@@ -13,7 +13,7 @@ from ...data.formats.masks import in_two_folders
 from ...data.mask_files import VOID, MaskScheme, value_text
 from ...data.mask_values import MaskValues, training_scheme, value_names, with_values
 from ...data.reader import describe
-from ...data.splits import TRAINING_SPLITS
+from ...data.splits import is_training
 from ...data.text import ClassNames
 from ...errors import KanmixError, listing
 from ..datasets import FolderSplit
@@ -68,7 +68,7 @@ class MaskFolder(FolderSplit, BaseSegDataset):
             raise KanmixError("MaskFolder needs classes: pass --data, or set metainfo=dict(classes=...).")
         kwargs = self.take(description, split or ("all" if data_prefix else "train"), **kwargs)
         names = value_names(description, self.part, scheme)
-        if self.split in TRAINING_SPLITS and len(present := set(names.values()) - {"void"}) < 2:
+        if is_training(self.split) and len(present := set(names.values()) - {"void"}) < 2:
             raise KanmixError(
                 f"The masks of {self.part.origin} hold no second class to learn: {listing(present)}."
             )

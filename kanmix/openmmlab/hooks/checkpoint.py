@@ -14,7 +14,7 @@ from mmengine.runner import Runner
 
 from ...checkpoints.run_folder import POINTER
 from ...files import write_text
-from ..datasets import validates_on_test
+from ..datasets import reserved_validation
 from ..optim_wrapper import KanmixOptimWrapper
 from ..scores import headline
 
@@ -34,7 +34,7 @@ class SafeCheckpointHook(CheckpointHook):
     """CheckpointHook, but an old checkpoint goes only once the new one and the pointer to it are whole.
 
     Unless `save_best` is given, it also keeps the checkpoint with the best headline metric; but not where that
-    is measured on the test split, whose score the choice would flatter.
+    is measured on the test split or a fold, whose score the choice would flatter.
     """
 
     rule_map: ClassVar = {
@@ -81,7 +81,7 @@ class SafeCheckpointHook(CheckpointHook):
             if not (score := headline(runner.cfg, metrics)):
                 return
             # A resumed run that has a best checkpoint goes on keeping it, or its folder would stand for a stale one.
-            if validates_on_test(runner) and not getattr(self, "best_ckpt_path", None):
+            if reserved_validation(runner) and not getattr(self, "best_ckpt_path", None):
                 return
             self._init_rule(["greater"], [score.key])
         with self._removing_last():

@@ -13,7 +13,7 @@ from mmengine.runner import BaseLoop, Runner
 from ...checkpoints.settings import checkpoint_meta, nested_dicts
 from ...data.folders import DESCRIPTION_FILE
 from ...data.record import RECORD_KEY, TrainedImages, content_digest, in_full
-from ...data.splits import TRAINING_SPLITS, take_split
+from ...data.splits import is_training, take_split
 from ...errors import KanmixError, listing
 from ...files import write_text
 from ..datasets import FOLDER_TYPES, FolderSplit, source_datasets
@@ -34,9 +34,7 @@ def _digests(dataset: FolderSplit) -> dict[str, int]:
 
 def _keep_unseen(runner: Runner, loop: BaseLoop | None, key: str, trained: TrainedImages) -> None:
     """A config may name folders that overlap, or test from another script than kanmix's."""
-    unchecked = [
-        each for each in _folders(loop) if each.trained_on is None and each.split not in TRAINING_SPLITS
-    ]
+    unchecked = [each for each in _folders(loop) if each.trained_on is None and not is_training(each.split)]
     if loop and any(digest in trained for each in unchecked for digest in _digests(each).values()):
         loader = copy.deepcopy(runner.cfg[key])
         for part in nested_dicts(loader):

@@ -16,7 +16,7 @@ from ...devices import check_device, device_name
 from ...files import replacing
 from ...kan import KANLinear
 from ...mixers import PatchKAN
-from ..datasets import validates_on_test
+from ..datasets import reserved_validation
 from ..loading import MemoryLoader
 from ..scores import headline
 
@@ -107,8 +107,8 @@ class ReportHook(Hook):
         title = f"validation {score.with_unit if score else metric}"
         if metric:
             lines.append(f"  {title}: {final[metric]:.4g} at the end")
-        if metric and validates_on_test(runner):
-            lines[-1] += ", on the test split, so no best checkpoint is chosen"
+        if metric and (reserved := reserved_validation(runner)):
+            lines[-1] += f", on {reserved}, so no best checkpoint is chosen"
         elif score:
             best, step = max((values.get(metric, 0), step) for step, values in self.history["val"])
             lines[-1] += f"; the best was {best:.4g}, at " + (

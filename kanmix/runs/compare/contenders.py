@@ -9,6 +9,7 @@ import timm
 from mmengine.config import Config
 
 from ...checkpoints.settings import by_dotted_key, differences
+from ...data.folds import Fold
 from ...errors import KanmixError
 from ...openmmlab.building import build_model
 from ...openmmlab.config import find_config, load_config
@@ -18,6 +19,7 @@ from ...recipes.options import TrainOptions
 from ...recipes.tasks import task_of
 from ...recipes.training import complete, training_config
 from ...registry import MIXERS, PartConfig
+from ..folds import choose_nothing
 
 #: What decides the images that a model sees, their order and augmentation, and for how long.
 _SHARED = (
@@ -40,13 +42,13 @@ def _is_timm_model(name: Any) -> bool:
 
 
 def load_contenders(
-    configs: Sequence[str], mixers: Sequence[tuple[str, PartConfig]], shared: TrainOptions
+    configs: Sequence[str], mixers: Sequence[tuple[str, PartConfig]], shared: TrainOptions, fold: Fold | None
 ) -> dict[str, Config]:
     """Each row's config by its name: every config, or every config with every mixer, and timm's models.
 
     A timm model, be it named among the configs or the mixers, trains by the first config.
     """
-    bases = _base_configs([name for name in configs if not _is_timm_model(name)], shared)
+    bases = _base_configs([name for name in configs if not _is_timm_model(name)], shared, fold)
     rows = []
     for given in configs or list(bases):
         if _is_timm_model(given):
@@ -63,12 +65,15 @@ def load_contenders(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise KanmixError(f"{repeated[0]} is named twice.")
     _check_equal_terms(contenders := dict(rows))
-    for cfg in contenders.values():  # a mistake in the last row should not wait for the others to train
-        build_model(cfg)
+    if not fold or fold.number == 1:  # a mistake in the last row should not wait for the others to train
+        for cfg in contenders.values():
+            build_model(cfg)
     return contenders
 
 
-def _base_configs(configs: Sequence[str], shared: TrainOptions) -> dict[str, tuple[str, Config]]:
+def _base_configs(
+    configs: Sequence[str], shared: TrainOptions, fold: Fold | None
+) -> dict[str, tuple[str, Config]]:
     """For each as it was given, its name in the table and its settled config. With none, what `train --data` takes."""
     paths = [find_config(config).resolve() for config in configs]
     stems, bases = [path.stem for path in paths], {}
@@ -76,16 +81,18 @@ def _base_configs(configs: Sequence[str], shared: TrainOptions) -> dict[str, tup
         if paths.count(path) > 1:
             raise KanmixError(f"The config {given} is named twice.")
         name = path.stem if stems.count(path.stem) == 1 else given
-        bases[given] = name, training_config(shared, load_config(given))
+        bases[given] = name, training_config(shared, load_config(given), fold=fold)
     if not configs:
         if shared.data is None:
             raise KanmixError("Name a config, or with --data a folder for which kanmix chooses one.")
-        bases[""] = "", training_config(shared)
+        bases[""] = "", training_config(shared, fold=fold)
     for name, cfg in bases.values():
         if not cfg.get("val_dataloader") or "optim_wrapper.optimizer.lr" not in by_dotted_key(cfg.to_dict()):
             raise KanmixError(
                 f"compare needs validation data and optim_wrapper.optimizer.lr, and {name} lacks one."
             )
+        if fold:
+            choose_nothing(cfg, shared)
         _measure_only_the_end(cfg)
     return bases
 

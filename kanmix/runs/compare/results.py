@@ -44,6 +44,8 @@ def _digest(path: Path) -> str:
 def write_results(table: Table, folder: Path) -> None:
     """They replace an earlier comparison's files only while those are as it wrote them. Otherwise they get a number."""
     ledger, stem = folder / "runs" / "written.txt", "held_out" if table.held_out else "comparison"
+    if table.rows[0].folds:
+        stem = "cross_validation"
     ours = ledger.read_text().split() if ledger.is_file() else []
     stems = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
     sets = ([folder / f"{name}{suffix}" for suffix in _SUFFIXES] for name in stems)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
@@ -15,6 +15,7 @@ from ...openmmlab.scores import SCORES
 from ...recipes.data import held_out
 from ...recipes.options import TrainOptions
 from ...registry import PartConfig
+from ..folds import planned
 from .contenders import load_contenders
 from .costs import measure_costs
 from .fingerprint import data_fingerprint
@@ -24,13 +25,21 @@ from .table import Row, Table
 from .trial import PlannedTrial, Trial, folder_stems
 
 
+class Entry(NamedTuple):
+    """A row, or one fold of a row."""
+
+    name: str
+    fold: int | None
+
+
 @dataclass(kw_only=True)
 class CompareOptions:
     configs: Sequence[str] = ()
     mixers: Sequence[tuple[str, PartConfig]] = ()
     data: Path | None = None
     data_format: str | None = None
-    seeds: int = 3
+    seeds: int | None = None
+    folds: int | None = None
     lr: Sequence[float] = ()
     tune_epochs: int | None = None
     held_out: bool = False
@@ -42,7 +51,7 @@ class CompareOptions:
     cfg_options: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        check_int("--seeds", self.seeds)
+        check_int("--seeds", 1 if self.seeds is None else self.seeds)
         check_int("--jobs", 1 if self.jobs is None else self.jobs)
         if not (self.configs or self.mixers):
             raise KanmixError("Name the configs to compare, or mixers with --mixers.")
@@ -50,6 +59,8 @@ class CompareOptions:
             raise KanmixError(f"--lr takes positive rates, not {list(self.lr)}.")
         if self.tune_epochs is not None and len(set(self.lr)) < 2:
             raise KanmixError("--tune-epochs is for choosing among rates. Give several with --lr.")
+        if self.held_out and self.folds is not None:
+            raise KanmixError("--folds scores on training images too, so leave --held-out out.")
         if "randomness.seed" in (self.cfg_options or {}):
             raise KanmixError("compare sets randomness.seed itself, from 0 up. Use --seeds for how many.")
 
@@ -61,30 +72,34 @@ class CompareOptions:
 
 def compare(options: CompareOptions) -> Table:
     """Train what is not yet trained, and write the table in each of its forms."""
-    shared = {
-        name: getattr(options, name)
-        for name in ("data", "data_format", "metric", "epochs", "amp", "cfg_options")
+    names = ("data", "data_format", "metric", "folds", "epochs", "amp", "cfg_options")
+    shared = TrainOptions(**{name: getattr(options, name) for name in names})
+    configs = {
+        Entry(name, fold.number if fold else None): held_out(cfg) if options.held_out else cfg
+        for fold in ([None] if options.folds is None else planned(shared))
+        for name, cfg in load_contenders(options.configs, options.mixers, shared, fold).items()
     }
-    contenders = load_contenders(options.configs, options.mixers, TrainOptions(**shared))
-    if options.held_out:
-        contenders = {name: held_out(cfg) for name, cfg in contenders.items()}
     rates = sorted(set(options.lr))
     make_output_folder(options.root)
     try:
-        tuning = _tune(contenders, rates, options) if rates[1:] else {name: [] for name in contenders}
-        chosen = {name: rates or [cfg.optim_wrapper.optimizer.lr] for name, cfg in contenders.items()}
-        chosen |= {name: [max(tried, key=_rank).lr] for name, tried in tuning.items() if tried}
-        trials = _train(contenders, chosen, options.seeds, options)
+        tuning = _tune(configs, rates, options) if rates[1:] else {}
+        chosen = {entry: rates or [cfg.optim_wrapper.optimizer.lr] for entry, cfg in configs.items()}
+        chosen |= {entry: [max(tried, key=_rank).lr] for entry, tried in tuning.items()}
+        trials = _train(configs, chosen, options.seeds or (1 if options.folds else 3), options)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Run the same command again to go on from the last checkpoints.") from None
-    configs = list(contenders.values())
+    first = {entry.name: cfg for entry, cfg in configs.items() if entry.fold in (None, 1)}
     rows = [
-        Row(name, trials[name], tuning[name], cost)
-        for name, cost in zip(contenders, measure_costs(configs), strict=True)
+        Row(name, _of_row(name, trials), _of_row(name, tuning), cost)
+        for name, cost in zip(first, measure_costs(list(first.values())), strict=True)
     ]
-    table = Table(rows, SCORES[configs[0].headline_metric].name, options.held_out)
+    table = Table(rows, SCORES[first[rows[0].name].headline_metric].name, options.held_out)
     write_results(table, options.root)
     return table
+
+
+def _of_row(name: str, trials: Mapping[Entry, list[Trial]]) -> list[Trial]:
+    return [trial for entry, each in trials.items() if entry.name == name for trial in each]
 
 
 def _rank(trial: Trial) -> float:
@@ -92,10 +107,10 @@ def _rank(trial: Trial) -> float:
 
 
 def _tune(
-    contenders: Mapping[str, Config], rates: Sequence[float], options: CompareOptions
-) -> dict[str, list[Trial]]:
-    """On a part of the images that the rows train on, so never on those that they are scored on."""
-    configs = {name: held_out(cfg) for name, cfg in contenders.items()}
+    contenders: Mapping[Entry, Config], rates: Sequence[float], options: CompareOptions
+) -> dict[Entry, list[Trial]]:
+    """On a part of the images that each trains on, so never on those that it is scored on."""
+    configs = {entry: held_out(cfg) for entry, cfg in contenders.items()}
     if options.tune_epochs is not None:
         for cfg in configs.values():
             set_epochs(cfg, check_int("--tune-epochs", options.tune_epochs))
@@ -103,14 +118,20 @@ def _tune(
 
 
 def _train(
-    configs: Mapping[str, Config], rates: Mapping[str, Sequence[float]], seeds: int, options: CompareOptions
-) -> dict[str, list[Trial]]:
-    data = data_fingerprint(next(iter(configs.values())))  # on equal terms, all of them read the same images
-    plan = [(name, rate, seed) for seed in range(seeds) for name in configs for rate in rates[name]]
-    stems = folder_stems(list(configs))
-    planned = [
-        PlannedTrial.of(name, configs[name], rate, seed, data, options.root / "runs" / stems[name])
-        for name, rate, seed in plan
+    configs: Mapping[Entry, Config],
+    rates: Mapping[Entry, Sequence[float]],
+    seeds: int,
+    options: CompareOptions,
+) -> dict[Entry, list[Trial]]:
+    stems = folder_stems(list(dict.fromkeys(entry.name for entry in configs)))
+    # On equal terms, all rows read the same images.
+    data = {fold: data_fingerprint(cfg) for (name, fold), cfg in configs.items() if name == next(iter(stems))}
+    plan = [(entry, rate, seed) for seed in range(seeds) for entry in configs for rate in rates[entry]]
+    runs = [
+        PlannedTrial.of(
+            *entry, configs[entry], rate, seed, data[entry.fold], options.root / "runs" / stems[entry.name]
+        )
+        for entry, rate, seed in plan
     ]
-    done = list(zip(plan, run_trials(planned, options.jobs or default_jobs()), strict=True))
-    return {name: [trial for (row, _, _), trial in done if row == name] for name in configs}
+    done = list(zip(plan, run_trials(runs, options.jobs or default_jobs()), strict=True))
+    return {entry: [trial for (own, _, _), trial in done if own == entry] for entry in configs}

@@ -1,10 +1,12 @@
 """The results of a comparison as a table: in Markdown, in LaTeX, and as plain values."""
 
+import math
 import re
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from scipy import stats
@@ -33,7 +35,7 @@ _LATEX |= {"†": r"$^\dagger$", **{character: "\\" + character for character in
 
 @dataclass(frozen=True)
 class Row:
-    """A config's run with each seed, and the held-out runs that chose its rate."""
+    """A config's run with each seed and fold, and the held-out runs that chose its rate."""
 
     name: str
     trials: list[Trial]
@@ -41,10 +43,27 @@ class Row:
     cost: Cost
 
     @property
+    def folds(self) -> int:
+        """0 without cross-validation."""
+        return self.trials[-1].fold or 0
+
+    @property
+    def results(self) -> list[float | None]:
+        """Of each seed; or of each fold, as the mean over its seeds. None where a run diverged."""
+        if not self.folds:
+            return [trial.score for trial in self.trials]
+        folds = ([t.score for t in self.trials if t.fold == fold] for fold in range(1, self.folds + 1))
+        return [None if None in scores else statistics.mean(scores) for scores in folds]  # type: ignore[type-var]
+
+    @property
     def scores(self) -> list[float]:
-        """Empty if any seed diverged: a mean of the others would flatter the config."""
-        scores = [trial.score for trial in self.trials if trial.score is not None]
-        return scores if len(scores) == len(self.trials) else []
+        """Empty if any run diverged: a mean of the others would flatter the config."""
+        return [] if None in self.results else self.results  # type: ignore[return-value]
+
+    @property
+    def rates(self) -> list[float]:
+        """One, unless its folds chose several."""
+        return sorted({trial.lr for trial in self.trials})
 
     @property
     def mean(self) -> float | None:
@@ -60,10 +79,16 @@ class Row:
 
 
 def difference(row: Row, first: Row) -> tuple[float | None, float | None, float | None]:
-    """Of the means, and the ends of Welch's 95% interval. Seeds that all score alike give no interval."""
+    """Of the means, and the ends of its 95% interval. Runs that all score alike give no interval."""
     if row is first or row.mean is None or first.mean is None:
         return None, None, None
     gap = row.mean - first.mean
+    if row.folds:
+        # Folds share training images, so Nadeau and Bengio add the ratio of scored to trained ones to 1 / folds.
+        variance = statistics.variance(a - b for a, b in zip(row.scores, first.scores, strict=True))
+        error = math.sqrt(variance * (1 / row.folds + 1 / (row.folds - 1)))
+        half = float(stats.t.ppf(0.975, row.folds - 1)) * error
+        return (gap, gap - half, gap + half) if half > 1e-9 else (gap, None, None)
     if not (row.spread or first.spread):
         return gap, None, None
     with warnings.catch_warnings():
@@ -96,7 +121,8 @@ class Table:
         return self.metric.replace("top-1", "Top-1")
 
     def _lines(self, as_text: Callable[[str], str]) -> list[list[str]]:
-        header = ["", f"{self.title} (%)", "Difference (95%)", "Each seed", "Rate", "Parameters"]
+        each = "Each fold" if self.rows[0].folds else "Each seed"
+        header = ["", f"{self.title} (%)", "Difference (95%)", each, "Rate", "Parameters"]
         lines = [[*header, "Multiply-adds (M)", "Latency (ms)", "Memory (MiB)", "Minutes a run"]]
         for row in self.rows:
             gap, low, high = (
@@ -108,8 +134,8 @@ class Table:
                     as_text(row.name),
                     _score(row.mean) + ("" if row.spread is None else f" ± {row.spread:.1f}"),
                     f"{gap} ({low} to {high})" if low else gap or "",
-                    ", ".join(_score(trial.score) for trial in row.trials),
-                    f"{row.trials[0].lr:g}",
+                    ", ".join(map(_score, row.results)),
+                    ", ".join(f"{rate:g}" for rate in row.rates),
                     f"{cost.parameters:,}",
                     f"{cost.multiply_adds / 1e6:,.2f}" + ("†" if cost.uncounted else ""),
                     f"{cost.latency_ms:.3g}",
@@ -121,10 +147,14 @@ class Table:
 
     def _notes(self, as_text: Callable[[str], str]) -> list[str]:
         images = "a held-out part of the training images" if self.held_out else "the validation images"
+        over, interval = "seeds", "Welch's interval"
+        if folds := self.rows[0].folds:
+            images = f"{folds} folds of the training images"
+            over, interval = "folds", "a paired t interval, widened as by Nadeau and Bengio"
         devices = "; ".join(sorted({trial.device for row in self.rows for trial in row.trials}))
         notes = [
-            f"{self.title} on {images} after the last epoch: mean ± standard deviation over the seeds, and the "
-            "difference from the first row with Welch's interval. Costs are for each image of a batch: the time of "
+            f"{self.title} on {images} after the last epoch: mean ± standard deviation over the {over}, and the "
+            f"difference from the first row with {interval}. Costs are for each image of a batch: the time of "
             f"inference, and the memory that training keeps. Trained on: {as_text(devices)}."
         ]
         missed = [f"{row.name} ({', '.join(row.cost.uncounted)})" for row in self.rows if row.cost.uncounted]
@@ -134,14 +164,18 @@ class Table:
 
     def markdown(self) -> str:
         parts = [markdown_table(self._lines(_markdown_text)), *self._notes(_markdown_text)]
-        if rates := [trial.lr for trial in self.rows[0].tuning]:
+        if rates := sorted({trial.lr for trial in self.rows[0].tuning}):
             scores = [
-                [_markdown_text(row.name), *(_score(trial.score) for trial in row.tuning)]
+                [
+                    _markdown_text(f"{row.name}, fold {fold}" if fold else row.name),
+                    *(_score(t.score) for t in tried),
+                ]
                 for row in self.rows
+                for fold, tried in groupby(row.tuning, lambda trial: trial.fold)
             ]
             parts.append(markdown_table([["Held out, at rate", *(f"{rate:g}" for rate in rates)], *scores]))
             if ends := [
-                _markdown_text(row.name) for row in self.rows if row.trials[0].lr in (rates[0], rates[-1])
+                _markdown_text(row.name) for row in self.rows if {rates[0], rates[-1]} & {*row.rates}
             ]:
                 parts.append(f"The best rate is the lowest or the highest tried for: {', '.join(ends)}.")
         return "\n\n".join(parts) + "\n"
@@ -159,7 +193,8 @@ class Table:
         return [
             dict(name=row.name, metric=self.title, mean=row.mean, std=row.spread)
             | dict(zip(("difference", "low", "high"), difference(row, self.rows[0]), strict=True))
-            | dict(seeds=len(row.trials), lr=row.trials[0].lr, minutes=row.minutes)
+            | dict(seeds=len({trial.seed for trial in row.trials}), folds=row.folds or None)
+            | dict(lr=None if row.rates[1:] else row.rates[0], minutes=row.minutes)
             | {**vars(row.cost), "uncounted": " ".join(row.cost.uncounted)}
             for row in self.rows
         ]

@@ -17,7 +17,7 @@ from ...devices import check_device, device_name
 from ...errors import DivergedError
 from ...files import write_text
 from ...openmmlab.building import running
-from ...openmmlab.scores import headline
+from ...openmmlab.scores import final_score
 from ...timing import now
 from .fingerprint import run_fingerprint
 
@@ -50,30 +50,38 @@ class Trial:
     seconds: float
     device: str
     folder: str
+    fold: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class PlannedTrial:
     title: str
     cfg: Config
+    fold: int | None
 
     @classmethod
-    def of(cls, name: str, cfg: Config, rate: float, seed: int, data: str, stem: Path) -> "PlannedTrial":
+    def of(
+        cls, name: str, fold: int | None, cfg: Config, rate: float, seed: int, data: str, stem: Path
+    ) -> "PlannedTrial":
         """`data` is the config's `data_fingerprint`. The run's folder starts with `stem`, unless it exists already."""
         cfg = copy.deepcopy(cfg)
         cfg.optim_wrapper.optimizer.lr = rate
         cfg.randomness = {**(cfg.get("randomness") or {}), "seed": seed}
         fingerprint = run_fingerprint(cfg, data)
-        new = stem.with_name(f"{stem.name}-lr{rate:g}-seed{seed}-{fingerprint}")
+        new = stem.with_name(
+            f"{stem.name}{f'-fold{fold}' if fold else ''}-lr{rate:g}-seed{seed}-{fingerprint}"
+        )
         cfg.work_dir = str(min(stem.parent.glob(f"*-{fingerprint}"), default=new))
-        return cls(f"{name}, rate {rate:g}, seed {seed}", cfg)
+        return cls(f"{name}{f', fold {fold}' if fold else ''}, rate {rate:g}, seed {seed}", cfg, fold)
 
     @property
     def record(self) -> Path:
         return Path(self.cfg.work_dir, "result.json")
 
     def result(self) -> Trial:
-        return Trial(**json.loads(self.record.read_text(encoding="utf-8")), folder=self.cfg.work_dir)
+        return Trial(
+            **json.loads(self.record.read_text(encoding="utf-8")), folder=self.cfg.work_dir, fold=self.fold
+        )
 
     def train(self) -> None:
         cfg, latest = copy.deepcopy(self.cfg), run_folder.latest_checkpoint(self.record.parent)
@@ -97,10 +105,7 @@ def _trained_score(runner: Runner) -> float | None:
     except DivergedError as error:
         runner.logger.warning(f"Diverged. {error}")
         return None
-    metrics = runner.message_hub.get_info("kanmix_history")["val"][-1][1]
-    if not (score := headline(runner.cfg, metrics)):
-        return 0.0  # COCO's results are empty where nothing was detected
-    return 100 * metrics[score.key] if score.is_fraction else metrics[score.key]
+    return final_score(runner)
 
 
 class _StopwatchHook(Hook):
