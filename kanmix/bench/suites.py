@@ -17,8 +17,8 @@ from ..mixers.layers import Fusable
 from ..mixers.norms import norm_factory
 from ..models.arch import PRESETS
 from ..models.block import Block
-from ..ops.add_scaled import add_scaled, branch_scale
-from ..ops.group_norm import GroupNorm, group_norm, in_format_of
+from ..ops.group_norm import in_format_of
+from ..ops.norm import add_normed, normalize
 from ..registry import BASES, PartConfig, build_basis, build_mixer
 from .measure import Subject
 
@@ -153,20 +153,25 @@ class _Residual(Fusable):
         return x + self.scale[:, None, None] * x
 
     def fused_forward(self, x: Tensor) -> Tensor:
-        return add_scaled(x, x, branch_scale(self.scale))
+        return add_normed(x, x, None, self.scale)
 
 
-class _Norm(Fusable, nn.GroupNorm):
+class _Norm(Fusable):
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
     def formula(self, x: Tensor) -> Tensor:
-        return in_format_of(x, nn.GroupNorm.forward(self, x))
+        return in_format_of(x, self.norm(x))
 
     def fused_forward(self, x: Tensor) -> Tensor:
-        return group_norm(x, GroupNorm(1, self.weight, self.bias, self.eps))
+        return normalize(self.norm, x)
 
 
 BLOCK_OPS: dict[str, Callable[[tuple[int, int, int, int]], nn.Module]] = {
     "mlp": lambda shape: Block(shape[1], nn.Identity(), norm_factory(None), 4, 1, 0),  # a block with no mixer
-    "norm": lambda shape: _Norm(1, shape[1]),
+    "norm": lambda shape: _Norm(nn.GroupNorm(1, shape[1])),
+    "batchnorm": lambda shape: _Norm(nn.BatchNorm2d(shape[1])),
     "residual": lambda shape: _Residual(shape[1]),
     "contrast": partial(_mixer, "ContrastConv"),
     "depthwise": partial(_mixer, dict(type="DepthwiseConv", kernel_size=5)),

@@ -5,14 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import KanmixError, unknown
-from ..ops.group_norm import HAS_CPU_FAULT, plain_group_norm
-
-torch.fx.wrap("plain_group_norm")  # FX cannot trace its choice by device
+from ..ops.group_norm import HAS_CPU_FAULT, GuardedGroupNorm
 
 
 class LayerNorm2d(nn.LayerNorm):
@@ -21,13 +18,6 @@ class LayerNorm2d(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
         normed = F.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias, self.eps)
         return normed.permute(0, 3, 1, 2).contiguous()
-
-
-class GuardedGroupNorm(nn.GroupNorm):
-    """GroupNorm, for the releases of PyTorch whose own may crash on a channels-last map."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return plain_group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 _NORMS: dict[str, type[nn.Module]] = {

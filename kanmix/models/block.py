@@ -10,12 +10,11 @@ from timm.models import checkpoint_seq, register_notrace_module
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ..mixers.combinators import Chain
 from ..mixers.layers import Fusable
-from ..mixers.norms import GuardedGroupNorm
 from ..ops.add_mlp import add_mlp
-from ..ops.add_scaled import add_scaled, branch_scale
 from ..ops.dispatch import is_same_size_convolution, may_fuse, needs_plain_operations
-from ..ops.group_norm import GroupNorm, group_norm, in_format_of
+from ..ops.norm import FUSED_NORMS, add_normed, normalize
 from ..registry import takes_channels_last
 
 
@@ -67,16 +66,19 @@ class Block(Fusable):
     def fused_forward(self, x: Tensor) -> Tensor:
         if not may_fuse((self.drop_path, DropPath)):
             return self.formula(x)
-        first, second = _group_norm_of(self.norm1), _group_norm_of(self.norm2)
-        normed = group_norm(x, first) if first else in_format_of(x, self.norm1(x))
-        x = add_scaled(x, self.mixer(normed), branch_scale(self.layer_scale_1, self._keep(x)))
+        mixer: Any = self.mixer
+        # A norm that ends the mixer shares its pass over the map with the residual connection.
+        *parts, last = mixer if _ends_in_a_norm(mixer) else (mixer, None)
+        branch = normalize(self.norm1, x)
+        for part in parts:
+            branch = part(branch)
+        x = add_normed(x, branch, last, self.layer_scale_1, self._keep(x))
         mlp: Any = self.mlp
         scale = self.layer_scale_2
         if not _is_as_built(mlp, len(scale)):
-            return add_scaled(x, mlp(self.norm2(x)), branch_scale(scale, self._keep(x)))
-        normed = group_norm(x, second, for_product=True) if second else self.norm2(x)
+            return add_normed(x, mlp(self.norm2(x)), None, scale, self._keep(x))
         fc1, fc2 = ((conv.weight, conv.bias) for conv in (mlp.fc1, mlp.fc2))
-        return add_mlp(x, normed, fc1, fc2, scale, self._keep(x), second)
+        return add_mlp(x, self.norm2, fc1, fc2, scale, self._keep(x))
 
     def _keep(self, x: Tensor) -> Tensor | None:
         """Drop path's factor for each image, unless it drops nothing."""
@@ -84,9 +86,14 @@ class Block(Fusable):
         return self.drop_path(self.layer_scale_1.new_ones(x.shape[0], 1, 1, 1)) if drops else None
 
 
-def _group_norm_of(norm: Any) -> GroupNorm | None:
-    known = may_fuse((norm, nn.GroupNorm)) or may_fuse((norm, GuardedGroupNorm))
-    return GroupNorm(norm.num_groups, norm.weight, norm.bias, norm.eps) if known else None
+def _ends_in_a_norm(mixer: Any) -> bool:
+    """Whether it is a chain that may be run part by part."""
+    return (
+        type(mixer).forward is Chain.forward
+        and mixer.any_layout
+        and type(next(reversed(mixer._modules.values()), None)) in FUSED_NORMS
+        and may_fuse((mixer, type(mixer)))
+    )
 
 
 def _is_as_built(mlp: Mlp, dim: int) -> bool:

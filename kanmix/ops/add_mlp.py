@@ -6,16 +6,17 @@ layer before and after GELU. On every device GELU is recomputed. The CPU kernels
 
 import math
 import sys
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .add_scaled import add_scaled, branch_scale
+from .add_scaled import branch_scale
 from .dispatch import (
+    channels_last,
     is_channels_last,
     kernels_for,
     needs_plain_gradients,
@@ -24,10 +25,12 @@ from .dispatch import (
     suit_cpu_kernels,
     without_autocast,
 )
-from .group_norm import GroupNorm, torch_group_norm
+from .norm import add_normed, normalize, plain_norm, start_norm
 
 #: Up to this width, a CPU computes the hidden layer again about as fast as it would store and fetch it.
 RECOMPUTED_WIDTH = 64
+#: With narrower vectors, PyTorch's products are faster.
+_LEAST_LANES = 8
 
 
 def plain_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
@@ -54,36 +57,41 @@ def _lean_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) ->
 
 def add_mlp(
     x: Tensor,
-    normed: Tensor,
+    norm: nn.Module,
     fc1: tuple[Tensor, Tensor],
     fc2: tuple[Tensor, Tensor],
     scale: Tensor,
     keep: Tensor | None = None,
-    norm: GroupNorm | None = None,
 ) -> Tensor:
-    """x + keep · scale · fc2(gelu(fc1(normed))).
+    """x + keep · scale · fc2(gelu(fc1(norm(x)))).
 
     Args:
-        x, normed: (B, C, H, W).
+        x: (B, C, H, W).
+        norm: any module that keeps the shape.
         fc1: a (F, C, 1, 1) weight and a (F,) bias.
         fc2: a (C, F, 1, 1) weight and a (C,) bias.
         scale: (C,).
         keep: (B, 1, 1, 1), drop path's factor for each image. It gets no gradient.
-        norm: what made `normed` of `x`, if a GroupNorm did. Then the kernels need not keep `normed`.
     """
     features, channels = fc1[0].shape[:2]
-    if (
-        suit_cpu_kernels(math.gcd(features, channels), x, normed, *fc1, *fc2, scale)
-        and x.shape == normed.shape  # a misfit is PyTorch's to report
-        and x.shape[1:2] == scale.shape == fc2[1].shape == (channels,)
+    on_kernels = (
+        suit_cpu_kernels(x, *fc1, *fc2, scale)
+        and x.dtype is product_dtype(x) is torch.float32  # PyTorch's own products use bfloat16 instructions
+        and math.gcd(features, channels) % _LEAST_LANES == 0
+        and x.shape[1:2] == scale.shape == fc2[1].shape == (channels,)  # a misfit is PyTorch's to report
         and (*fc1[1].shape, *fc2[0].shape) == (features, channels, features, 1, 1)
         and sys.platform != "darwin"  # Apple's own products run on a matrix unit
-    ):
-        out = _AddMlp.apply(x, normed, *fc1, *fc2, scale, keep, norm, torch.is_grad_enabled())
+    )
+    layers = *fc1, *fc2, scale, keep, torch.is_grad_enabled()
+    if on_kernels and (own := start_norm(norm, x)):
+        return _AddMlp.apply(x, None, own.weight, own.bias, *layers, own)
+    normed = normalize(norm, x, for_product=True)
+    if on_kernels and suit_cpu_kernels(normed) and (normed.shape, normed.dtype) == (x.shape, x.dtype):
+        out = _AddMlp.apply(x, normed, None, None, *layers, None)
         return out if is_channels_last(x) else out.contiguous()
     # CUDA's own GroupNorm gives a contiguous float32 map. This one copy both casts and transposes it.
     normed = normed.to(product_dtype(normed), memory_format=torch.channels_last)
-    return add_scaled(x, _lean_mlp(normed, *fc1, *fc2), branch_scale(scale, keep))
+    return add_normed(x, _lean_mlp(normed, *fc1, *fc2), None, scale, keep)
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -94,8 +102,12 @@ def _map(rows: Tensor, like: Tensor) -> Tensor:
     return rows.view(like.shape[0], *like.shape[2:], rows.shape[1]).permute(0, 3, 1, 2)
 
 
+def _contiguous(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.contiguous() for tensor in tensors]
+
+
 def _flat(w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> list[Tensor]:
-    return [tensor.contiguous() for tensor in (w1.flatten(1), b1, w2.flatten(1), b2)]
+    return _contiguous((w1.flatten(1), b1, w2.flatten(1), b2))
 
 
 class _Mlp(torch.autograd.Function):
@@ -127,35 +139,47 @@ class _Mlp(torch.autograd.Function):
 
 
 class _AddMlp(torch.autograd.Function):
+    """It takes either the `normed` map, or the norm that makes that of x. It then need not keep the map."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, normed: Tensor, *arguments: Any) -> Tensor:
-        *layers, scale, keep, norm, with_grad = arguments
-        rows, hidden = _rows(x), None
-        if with_grad and any(ctx.needs_input_grad) and x.shape[1] > RECOMPUTED_WIDTH:
-            hidden = x.new_empty(rows.shape[0], layers[1].shape[0])
-        out = torch.empty_like(x, memory_format=torch.channels_last)
-        kernels_for("cpu", "mlp").forward(
-            rows, _rows(normed), *_flat(*layers), branch_scale(scale, keep).contiguous(), hidden, _rows(out)
+    def forward(ctx: Any, x: Tensor, normed: Any, *arguments: Any) -> Tensor:
+        weight, bias, *layers, scale, keep, with_grad, ctx.norm = arguments
+        source, factors, hidden = normed, None, None
+        if ctx.norm:
+            source, normed = x, torch.empty_like(x)
+            factors = kernels_for("cpu", "norm").forward(x, ctx.norm, normed)
+        features, channels = layers[0].shape[:2]
+        recomputes = channels <= RECOMPUTED_WIDTH and features > 2 * channels  # a smaller one saves little
+        if with_grad and any(ctx.needs_input_grad) and not recomputes:
+            hidden = x.new_empty(x.numel() // channels, features)
+        scales = scale if keep is None else branch_scale(scale, keep)
+        out = kernels_for("cpu", "mlp").forward(
+            channels_last(x), channels_last(normed), _contiguous(layers), scales.contiguous(), hidden
         )
-        ctx.norm = norm and partial(torch_group_norm, num_groups=norm.groups, eps=norm.eps)
-        source = (x, norm.weight, norm.bias) if norm else (normed, None, None)
-        ctx.save_for_backward(*source, *layers, scale, keep, hidden)
+        ctx.save_for_backward(source, weight, bias, *layers, scale, keep, factors, hidden)
         return out
 
     @staticmethod
-    @torch.autocast("cpu", enabled=False)  # as it was in the forward pass
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        source, norm_weight, norm_bias, *layers, scale, keep, hidden = ctx.saved_tensors
-        normed = ctx.norm(source, weight=norm_weight, bias=norm_bias) if ctx.norm else source
-        kept = grad if keep is None else grad * keep
-        if needs_plain_gradients(grad):
-            found = plain_gradients(
-                lambda scale, *rest: branch_scale(scale) * plain_mlp(*rest), (scale, normed, *layers), kept
+        *inputs, keep, factors, hidden = ctx.saved_tensors
+        (source, weight, bias, *layers, scale), norm = inputs, ctx.norm
+
+        def plain(source: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Tensor) -> Tensor:
+            normed = plain_norm(source, weight, bias, norm, factors)
+            return branch_scale(rest[-1], keep) * plain_mlp(normed, *rest[:-1])
+
+        with without_autocast():  # as it was in the forward pass
+            if needs_plain_gradients(grad):
+                d_source, *found = plain_gradients(plain, inputs, grad)
+                return *((grad + d_source, None) if norm else (grad, d_source)), *found, None, None, None
+            norms, grad = kernels_for("cpu", "norm"), channels_last(grad)
+            normed = norms.again(source, norm.over, factors) if norm else source
+            kept, trains = grad if keep is None else channels_last(grad * keep), any(ctx.needs_input_grad[4:])
+            d_normed, *rest = kernels_for("cpu", "mlp").backward(
+                kept, channels_last(normed), _contiguous(layers), scale.contiguous(), hidden, trains
             )
-            return grad, *found[1:], found[0], None, None, None
-        trains = any(ctx.needs_input_grad[2:])
-        d_normed, *rest = kernels_for("cpu", "mlp").backward(
-            _rows(kept), _rows(normed), *_flat(*layers), scale, hidden, trains
-        )
-        rest = [d if d is None else d.view_as(p) for d, p in zip(rest, [*layers, scale], strict=True)]
-        return grad, _map(d_normed, grad), *rest, None, None, None
+        if not norm:
+            return grad, d_normed, None, None, *rest, None, None, None
+        parameters = weight, bias, None, None
+        d_x, d_weight, d_bias, _ = norms.backward(d_normed, source, norm.over, factors, parameters, onto=grad)
+        return d_x, None, d_weight, d_bias, *rest, None, None, None

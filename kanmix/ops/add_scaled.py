@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from .dispatch import (
-    is_channels_last,
     is_small_for_a_gpu,
     kernels_for,
     needs_plain_gradients,
-    suit_cpu_kernels,
     suit_gpu_kernels,
 )
 
@@ -61,12 +59,6 @@ class _AddScaled(torch.autograd.Function):
             d_branch = grad * scale
         elif ctx.on_gpu:
             return grad, *kernels_for("triton", "add_scaled").backward(grad, branch, scale), None
-        elif (
-            suit_cpu_kernels(grad.shape[1], grad, branch, scale)
-            and is_channels_last(branch)
-            and scale.shape[1] > 1
-        ):
-            return grad, *kernels_for("cpu", "add_scaled").backward(grad, branch, scale), None
         else:
             d_branch = torch.mul(grad, scale, out=torch.empty_like(branch))
         return grad, d_branch, (grad * branch).sum_to_size(scale.shape), None

@@ -14,6 +14,7 @@ from .dispatch import (
     kernels_for,
     needs_plain_gradients,
     plain_gradients,
+    product_dtype,
     suit_cpu_kernels,
 )
 
@@ -35,7 +36,7 @@ def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1)
         dilation: the distance between two taps.
     """
     channels, parameters = weight.shape[0], [weight] if bias is None else [weight, bias]
-    on_kernel = suit_cpu_kernels(channels, x, *parameters) and is_channels_last(x)
+    on_kernel = suit_cpu_kernels(x, *parameters) and is_channels_last(x)
     if not on_kernel or weight.shape[:2] != (x.shape[1], 1):  # a misfit is PyTorch's to report
         return plain_depthwise(x, weight, bias, dilation)
     if dilation > 1:
@@ -74,7 +75,8 @@ class TapConvolution(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, taps: Tensor, boxes: Boxes, on_gpu: bool) -> Tensor:
         ctx.save_for_backward(x, taps)
         ctx.boxes, ctx.kernels = boxes, kernels_for("triton" if on_gpu else "cpu", "depthwise")
-        return ctx.kernels.convolution(x, taps, boxes)
+        dtype = torch.promote_types(x.dtype, taps.dtype) if on_gpu else product_dtype(x)
+        return ctx.kernels.convolution(x, taps, boxes, dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -83,8 +85,7 @@ class TapConvolution(torch.autograd.Function):
             return *plain_gradients(partial(_plain_taps, boxes=ctx.boxes), (x, taps), grad), None, None
         kernels, d_x, d_taps = ctx.kernels, None, None
         if ctx.needs_input_grad[0]:
-            mirrored = F.pad(taps[:, :-1].flip(1), (0, 0, 0, 1))
-            d_x = kernels.convolution(grad, mirrored, ctx.boxes[::-1])
+            d_x = kernels.convolution(grad, taps, ctx.boxes[::-1], x.dtype, mirrored=True)
         if ctx.needs_input_grad[1]:
             d_taps = kernels.tap_gradient(x, grad, taps, ctx.boxes)
         return d_x, d_taps, None, None

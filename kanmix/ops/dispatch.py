@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,8 @@ from torch import Tensor, nn
 from .triton import triton_obstacle
 
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_CPU_MAP_DTYPES = (torch.float32, torch.bfloat16)
+_ORDINARY = (Tensor, nn.Parameter)
 #: How far `triton/maps.py` may divide one image.
 MOST_GPU_PROGRAMS, MOST_CHANNELS_FOR_A_PROGRAM = 512, 64
 #: On a smaller map, a GPU does PyTorch's operations in less time than Python takes to launch ours.
@@ -75,19 +78,31 @@ def are_ordinary(*tensors: Tensor) -> bool:
     or a tracer that watches PyTorch's operations would miss the kernel.
     """
     for tensor in tensors:
-        if type(tensor) not in (Tensor, nn.Parameter) or not torch._C._has_storage(tensor):
+        if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor):
             return False
     return not torch._C._len_torch_dispatch_stack()
 
 
-def suit_cpu_kernels(channels: int, *tensors: Tensor) -> bool:
-    """Whether the block's kernels take these tensors: float32 on a CPU, in whole vectors of channels."""
-    if torch.compiler.is_compiling() or needs_plain_operations() or not are_ordinary(*tensors):
-        return False
-    for tensor in tensors:
-        if not (tensor.is_cpu and tensor.dtype is torch.float32 and tensor.numel()):
-            return False
-    return channels % 16 == 0 and not torch.is_autocast_enabled("cpu")
+def are_cpu_parameters(*tensors: Tensor) -> bool:
+    return all(type(each) in _ORDINARY and each.is_cpu and each.dtype is torch.float32 for each in tensors)
+
+
+def suit_cpu_kernels(x: Tensor, *parameters: Tensor, multiple: int = 4) -> bool:
+    """Whether the block's CPU kernels take a float32 or bfloat16 map, and float32 parameters.
+
+    The channels must come in whole vectors, of at least `multiple` lanes.
+    """
+    return (
+        x.is_cpu
+        and not (torch.compiler.is_compiling() or needs_plain_operations())
+        and are_ordinary(x)
+        and are_cpu_parameters(*parameters)
+        and x.dtype in _CPU_MAP_DTYPES
+        and product_dtype(x) in _CPU_MAP_DTYPES
+        and x.ndim == 4
+        and x.numel() > 0
+        and x.shape[1] % multiple == 0
+    )
 
 
 def _is_on_gpu(x: Tensor) -> bool:
@@ -119,7 +134,7 @@ def suit_gpu_kernels(maps: Sequence[Tensor], *others: Tensor) -> bool:
 
 def product_dtype(x: Tensor) -> torch.dtype:
     """What autocast would cast x to for a product. Casting first saves a copy for each further use."""
-    device = x.device.type
+    device = "cpu" if x.is_cpu else x.device.type  # the second is slow
     casts = x.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if casts else x.dtype
 
@@ -149,11 +164,16 @@ def needs_plain_gradients(grad: Tensor) -> bool:
 
 
 def plain_gradients(
-    formula: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
-) -> tuple[Tensor, ...]:
+    formula: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
+) -> tuple[Any, ...]:
     """The gradients of an op's inputs, by autograd through its plain form."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # The aliases keep apart inputs that depend on each other.
-        aliases = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
-        return torch.autograd.grad(formula(*aliases), aliases, grad, create_graph=create_graph)
+        aliases = [
+            t if t is None else t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
+            for t in inputs
+        ]
+        given = [alias for alias in aliases if alias is not None]
+        found = iter(torch.autograd.grad(formula(*aliases), given, grad, create_graph=create_graph))
+    return tuple(None if alias is None else next(found) for alias in aliases)

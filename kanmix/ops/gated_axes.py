@@ -37,7 +37,7 @@ def gated_axes(
     if not compiling and is_small_for_a_gpu(x):
         return plain_gated_axes(x, shares, down, across)
     on_gpu = size <= _LONGEST_ON_GPU and suit_gpu_kernels((x,), shares, *down, *across)
-    on_cpu = suit_cpu_kernels(x.shape[1], x, shares, *down, *across) and is_channels_last(x)
+    on_cpu = suit_cpu_kernels(x, *down, *across) and is_channels_last(x)
     if not (compiling or on_gpu or on_cpu):
         x = x.to(product_dtype(x))
         down, across = ((w.to(product_dtype(w)), b.to(product_dtype(b))) for w, b in (down, across))

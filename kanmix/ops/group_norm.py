@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .dispatch import (
-    are_ordinary,
     channels_last,
     is_channels_last,
     is_exporting,
@@ -46,8 +45,6 @@ def group_norm(x: Tensor, norm: GroupNorm, for_product: bool = False) -> Tensor:
         and not is_small_for_a_gpu(x)  # second, or it would bound the sizes of a traced graph
         and weight.shape == bias.shape == x.shape[1:2]  # a misfit is PyTorch's to report
     ):
-        if HAS_CPU_FAULT and _suits_own_backward(x, weight, bias):
-            return _WithInputGradient.apply(x, weight, bias, groups, eps)
         normed = torch_group_norm(x, *norm)
         return normed if for_product else in_format_of(x, normed)
     dtype = torch.float32 if torch.is_autocast_enabled("cuda") else x.dtype
@@ -65,39 +62,15 @@ def plain_group_norm(
     return F.group_norm(x, num_groups, weight, bias, eps)
 
 
+torch.fx.wrap("plain_group_norm")  # FX cannot trace its choice by device
 torch_group_norm: Callable[..., Tensor] = plain_group_norm if HAS_CPU_FAULT else F.group_norm
 
 
-def _suits_own_backward(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> bool:
-    if torch.compiler.is_compiling() or weight is None or bias is None or not are_ordinary(x, weight, bias):
-        return False
-    is_only_channels_last = is_channels_last(x) and not x.is_contiguous()
-    return x.is_cpu and is_only_channels_last and x.dtype == weight.dtype and weight.shape == x.shape[1:2]
+class GuardedGroupNorm(nn.GroupNorm):
+    """GroupNorm, for the releases of PyTorch whose own may crash on a channels-last map."""
 
-
-class _WithInputGradient(torch.autograd.Function):
-    """PyTorch's own kernels, always asked for the map's gradient. This avoids the fault without a copy to keep."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
-        sizes = (x.shape[0], x.shape[1], x.shape[2] * x.shape[3], groups)
-        out, mean, rstd = torch.native_group_norm(x, weight, bias, *sizes, eps)
-        ctx.sizes, ctx.eps = sizes, eps
-        ctx.save_for_backward(x, weight, bias, mean, rstd)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, mean, rstd = ctx.saved_tensors
-        if needs_plain_gradients(grad):
-            found = plain_gradients(
-                lambda x, w, b: plain_group_norm(x, ctx.sizes[-1], w, b, ctx.eps), (x, weight, bias), grad
-            )
-        else:
-            found = torch.ops.aten.native_group_norm_backward(
-                channels_last(grad), x, mean, rstd, weight, *ctx.sizes, [True, True, True]
-            )
-        return *found, None, None
+    def forward(self, x: Tensor) -> Tensor:
+        return plain_group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 def in_format_of(x: Tensor, normed: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def kan_conv(x: Tensor, basis: nn.Module, weight: Tensor, bias: Tensor) -> Tenso
 def _kernel_for(x: Tensor, weight: Tensor, bias: Tensor) -> str | None:
     if weight.shape[1] <= _MOST_TERMS_ON_GPU and suit_gpu_kernels((), x, weight, bias):
         return "triton"
-    return "cpu" if suit_cpu_kernels(x.shape[1], x, weight, bias) else None
+    return "cpu" if suit_cpu_kernels(x, weight, bias, multiple=1) else None
 
 
 def _example(key: str, build: Build, terms: int, size: int) -> Example:
@@ -105,5 +105,4 @@ class _Node(torch.autograd.Function):
         saved = ctx.saved_tensors
         if needs_plain_gradients(grad):
             return *plain_gradients(plain, saved, grad), None, None
-        d_bias = grad.sum((0, 2, 3), dtype=torch.float32)
-        return *ctx.kernels.backward(ctx.formula, *saved[:3], grad), d_bias, None, None
+        return *ctx.kernels.backward(ctx.formula, *saved[:3], grad), None, None

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .dispatch import are_cpu_parameters, are_ordinary
 from .formula import ELEMENTWISE, Step, formula_for
 from .spellings import OPERATORS, STEP_NAMES, NoFormula, as_step, result_dtype
 
@@ -142,6 +143,37 @@ def trace(basis: nn.Module, features: int, device: torch.device) -> tuple[str, T
     # torch.compile follows the built-in bases on a symbol, but not all that Python allows. It fuses the rest itself.
     if torch.compiler.is_dynamo_compiling() and not type(basis).__module__.startswith("kanmix."):
         return None
+    if torch.compiler.is_compiling() or (settings := _settings(basis, features, device)) is None:
+        return _trace(basis, features, device)
+    known = _last_traces.get(basis)
+    if known is None or known[0] != settings:
+        known = _last_traces[basis] = settings, _trace(basis, features, device)
+    return known[1]
+
+
+_last_traces: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()
+
+
+def _settings(basis: nn.Module, features: int, device: torch.device) -> list[Any] | None:
+    """All that a trace depends on, if the basis is built in and has nothing to learn. It then need not run again.
+
+    Buffers count by their values, which a GPU could not give without a wait.
+    """
+    buffers: Any = basis._buffers.values()
+    if basis._parameters or basis._modules or not type(basis).__module__.startswith("kanmix."):
+        return None
+    if device.type != "cpu" or not are_ordinary(*buffers) or not are_cpu_parameters(*buffers):
+        return None
+    attributes = [value for name, value in vars(basis).items() if name[0] != "_"]
+    if any(type(value) not in (bool, int, float, str) for value in attributes) or any(
+        buffer.requires_grad for buffer in buffers
+    ):
+        return None
+    modes = torch.is_inference_mode_enabled(), type(basis).forward, features
+    return [*modes, *attributes, *[buffer.numpy().tobytes() for buffer in buffers]]
+
+
+def _trace(basis: nn.Module, features: int, device: torch.device) -> tuple[str, Tensor] | None:
     recorded = _record(basis, device)
     if recorded is None:
         return None

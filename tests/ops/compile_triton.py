@@ -63,7 +63,7 @@ def run_block_kernels(dtype, product_dtype):
     scale = vector.view(1, -1, 1, 1)
     add_scaled.backward(add_scaled.forward(x, branch, scale), branch, scale)
     taps, cross = torch.zeros(2, 7, 64), ((3, 1), (1, 3))
-    depthwise.tap_gradient(x, depthwise.convolution(x, taps, cross), taps, cross)
+    depthwise.tap_gradient(x, depthwise.convolution(x, taps, cross, torch.float32), taps, cross)
     mixer = kanmix.build_mixer(dict(type="KANConv", kernel_size=5), 64, 8)
     key, table = trace(mixer.basis, 64, x.device)
     layer = FORMULAS[key], branch, table, mixer.weight

@@ -1,6 +1,7 @@
 """The fused parts of a block against their modules run one by one, in float64."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from kanmix.mixers import AxisMixer
 from kanmix.mixers.norms import norm_factory
 from kanmix.models.block import Block
 from kanmix.ops.add_mlp import add_mlp
+from kanmix.ops.cpu import maps, matmul
 from kanmix.ops.cpu import mlp as cpu_mlp
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
@@ -73,7 +75,7 @@ def frozen_mlp():
 
 
 MODULES = {
-    "narrow": block,
+    "narrow": lambda: block(ratio=3),
     "wide": lambda: block(80),
     "no whole vectors": lambda: block(ratio=0.45),
     "another norm": lambda: block(norm=lambda dim: nn.BatchNorm2d(dim).eval()),
@@ -111,7 +113,7 @@ def test_axis_kernel_at_any_size(dim, height, width, kernel_size):
 
 @settings(max_examples=12)
 @given(
-    st.sampled_from([16, 144]),
+    st.sampled_from([16, 24, 40, 144]),
     st.sampled_from([1, 4]),
     st.integers(1, 3),
     st.integers(1, 9),
@@ -127,7 +129,8 @@ def test_mlp_kernels_at_any_size(dim, ratio, images, height, width):
 @pytest.mark.parametrize("dim", [32, 96])
 def test_threads_and_tiles_cut_through_images(dim, lanes, three_threads, monkeypatch):
     monkeypatch.setattr(cpu_mlp, "TILE_VALUES", 1 << 16)
-    monkeypatch.setattr(cpu_mlp, "host_lanes", lambda: lanes)
+    monkeypatch.setattr(maps, "host_lanes", lambda: lanes)
+    monkeypatch.setattr(matmul, "_plan", functools.cache(matmul._plan.__wrapped__))
     module, x = block(dim, 4, "AxisMixer", drop=0.3), channels_last(3, dim, 31, 34)
     assert_matches(module, x)
     assert all(map(torch.equal, *(derivatives(nn.Module.__call__, module, x, 1) for _ in range(2))))
@@ -139,7 +142,7 @@ def test_gelu_over_its_whole_range():
     identity = torch.eye(16)[..., None, None], torch.zeros(16)
 
     def gelu(x):
-        return add_mlp(torch.zeros_like(x), x, identity, identity, torch.ones(16))
+        return add_mlp(torch.zeros_like(x), lambda _: x, identity, identity, torch.ones(16))
 
     exact, found = values.detach().double().requires_grad_(), gelu(values)
     F.gelu(exact).sum().backward(), found.sum().backward()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference_cases import relative_error
 
-from kanmix.ops.cpu import depthwise as cpu_depthwise
+from kanmix.ops.cpu import maps
 from kanmix.ops.depthwise import depthwise
 
 
@@ -39,7 +39,7 @@ def assert_matches(shape, size, has_bias=True, order=1):
 
 @settings(max_examples=25)
 @given(
-    st.sampled_from([16, 48]),
+    st.sampled_from([12, 48]),
     st.integers(1, 9),
     st.integers(1, 19),
     st.sampled_from([1, 3, 7]),
@@ -76,8 +76,7 @@ def test_threads_share_an_image(three_threads):
 
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_processors_vectors(lanes, monkeypatch):
-    monkeypatch.setattr(cpu_depthwise, "host_lanes", lambda: lanes)
-    monkeypatch.setattr(cpu_depthwise, "_kernel", cpu_depthwise._kernel.__wrapped__)
+    monkeypatch.setattr(maps, "host_lanes", lambda: lanes)
     assert_matches((2, 16, 6, 11), 5)
 
 

@@ -15,7 +15,7 @@ from reference_cases import relative_error
 
 import kanmix
 from kanmix.cost import kept_bytes
-from kanmix.ops.cpu import kan_conv as cpu_kan_conv
+from kanmix.ops.cpu import maps
 
 
 def tap_by_tap(mixer, x):
@@ -41,7 +41,7 @@ def assert_matches(shape, order=1, **config):
     mixer = shaken(kanmix.build_mixer(dict(type="KANConv", **config), shape[1], 4))
     x = torch.randn(shape).to(memory_format=torch.channels_last)
     found = derivatives(torch.nn.Module.__call__, mixer, x, order)
-    assert ("_Node" in found[0].grad_fn.name()) == (shape[1] % 16 == 0)
+    assert "_Node" in found[0].grad_fn.name()
     expected = derivatives(tap_by_tap, copy.deepcopy(mixer).double(), x.double(), order)
     for actual, wanted in zip(found, expected, strict=True):
         assert relative_error(actual, wanted.detach()) < 1e-5
@@ -70,15 +70,28 @@ def test_threads_share_an_image(three_threads):
 
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_processors_vectors(lanes, monkeypatch):
-    monkeypatch.setattr(cpu_kan_conv, "host_lanes", lambda: lanes)
-    monkeypatch.setattr(cpu_kan_conv, "_kernel", cpu_kan_conv._kernel.__wrapped__)
+    monkeypatch.setattr(maps, "host_lanes", lambda: lanes)
     assert_matches((2, 16, 6, 11))
 
 
-@pytest.mark.parametrize("dim", [12, 16])
-def test_the_expansion_is_not_kept(dim):
-    mixer, x = kanmix.build_mixer("KANConv", dim, 32), torch.randn(4, dim, 32, 32, requires_grad=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_expansion_is_not_kept(dtype):
+    mixer = kanmix.build_mixer("KANConv", 16, 32).to(dtype)
+    x = torch.randn(4, 16, 32, 32, dtype=dtype, requires_grad=True)
     assert kept_bytes(mixer, lambda: mixer(x)) < 1.1 * x.nbytes
+
+
+def test_a_changed_basis_takes_effect():
+    mixer, x = kanmix.build_mixer("KANConv", 16, 4), torch.randn(1, 16, 4, 4)
+    with torch.inference_mode():
+        mixer(x)
+    mixer(x).sum().backward()
+    for change in (
+        lambda: mixer.basis.grid_range.data.mul_(2),
+        lambda: setattr(mixer.basis, "constant", True),
+    ):
+        change()
+        assert relative_error(mixer(x), tap_by_tap(mixer, x).detach()) < 1e-5
 
 
 def test_a_hook_on_the_basis_takes_effect():

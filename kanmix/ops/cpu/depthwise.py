@@ -13,18 +13,18 @@ from torch import Tensor
 
 from ..depthwise import Boxes
 from ..dispatch import channels_last
-from .llvm_writer import Floats, Kernel, Value, Variable, Writer, host_lanes
-from .maps import share_count
+from .llvm_writer import Floats, Kernel, Value, Variable, Writer
+from .maps import lanes_for, share_count, sum_of_shares
 
 RUN = 8  # neighbouring outputs, which share their loads
 
 
 class _DepthwiseWriter(Writer):
-    def __init__(self, boxes: Boxes) -> None:
-        super().__init__(host_lanes())
+    def __init__(self, boxes: Boxes, lanes: int, dtypes: tuple[torch.dtype, torch.dtype]) -> None:
+        super().__init__(lanes)
         self.boxes, self.tap_count = boxes, sum(height * width for height, width in boxes)
         self.images, self.height, self.width, self.channels, self.sets = (self.next_index() for _ in range(5))
-        self.x, self.taps, self.result = (self.next_floats() for _ in range(3))
+        self.x, self.taps, self.result = map(self.next_floats, (dtypes[0], torch.float32, dtypes[1]))
 
     @contextmanager
     def each_run(self, taps_by_share: bool) -> Iterator[tuple[Value, Value, Value, Floats]]:
@@ -63,12 +63,14 @@ class _DepthwiseWriter(Writer):
             with self.when(x > -step - 1 if step < 0 else x < self.width - step):
                 yield step + reach, at + self.channels * step
 
-    def write_convolution(self) -> None:
+    def write_convolution(self, mirrored: bool) -> None:
+        """`mirrored` reads the taps from the last to the first, and leaves out the bias."""
         with self.each_run(taps_by_share=False) as (y, x, at, taps):
-            bias = taps[self.channels * self.tap_count]
+            bias = self.zeros() if mirrored else taps[self.channels * self.tap_count]
             totals = [Variable(bias) for _ in range(RUN)]
             for numbers, under in self.filter_rows(y, at):
-                weights = [taps[number * self.channels] for number in numbers]
+                places = [self.tap_count - 1 - number for number in numbers] if mirrored else numbers
+                weights = [taps[place * self.channels] for place in places]
                 for column, offset in self.columns(x, under, len(weights) // 2):
                     value = self.x[offset]
                     for tap, weight in enumerate(weights):
@@ -96,26 +98,30 @@ class _DepthwiseWriter(Writer):
 
 
 @functools.cache
-def _kernel(boxes: Boxes, for_taps: bool) -> Kernel:
-    writer = _DepthwiseWriter(boxes)
-    if for_taps:
+def _kernel(boxes: Boxes, lanes: int, dtypes: tuple[torch.dtype, torch.dtype], result: str) -> Kernel:
+    writer = _DepthwiseWriter(boxes, lanes, dtypes)
+    if result == "d_taps":
         writer.write_tap_gradient()
     else:
-        writer.write_convolution()
+        writer.write_convolution(mirrored=result == "d_x")
     return writer.compile()
 
 
-def convolution(x: Tensor, taps: Tensor, boxes: Boxes) -> Tensor:
+def _run(x: Tensor, taps: Tensor, other: Tensor, boxes: Boxes, result: str) -> None:
     images, channels, height, width = x.shape
-    out = torch.empty_like(x, memory_format=torch.channels_last)
-    tensors = channels_last(x), taps.contiguous(), out
-    _kernel(boxes, False).run(share_count(x), [images, height, width, channels, len(taps), *tensors])
+    kernel = _kernel(boxes, lanes_for(channels), (x.dtype, other.dtype), result)
+    kernel.run(
+        share_count(x), [images, height, width, channels, taps.shape[-3], channels_last(x), taps, other]
+    )
+
+
+def convolution(x: Tensor, taps: Tensor, boxes: Boxes, dtype: torch.dtype, mirrored: bool = False) -> Tensor:
+    out = torch.empty_like(x, dtype=dtype, memory_format=torch.channels_last)
+    _run(x, taps.float().contiguous(), out, boxes, "d_x" if mirrored else "out")
     return out
 
 
 def tap_gradient(x: Tensor, grad: Tensor, taps: Tensor, boxes: Boxes) -> Tensor:
-    images, channels, height, width = x.shape
-    sums = x.new_zeros(share_count(x), *taps.shape)
-    tensors = channels_last(x), sums, channels_last(grad)
-    _kernel(boxes, True).run(len(sums), [images, height, width, channels, len(taps), *tensors])
-    return sums.sum(0)
+    sums = x.new_zeros((share_count(x), *taps.shape), dtype=torch.float32)
+    _run(x, sums, channels_last(grad), boxes, "d_taps")
+    return sum_of_shares(sums)

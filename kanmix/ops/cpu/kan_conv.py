@@ -14,8 +14,8 @@ from torch import Tensor
 from ..dispatch import channels_last
 from ..expressions import Evaluation, Expression, Node, X, gradients
 from ..formula import Formula
-from .llvm_writer import Floats, Kernel, Value, Variable, Writer, host_lanes
-from .maps import share_count
+from .llvm_writer import Floats, Kernel, Value, Variable, Writer
+from .maps import lanes_for, share_count, sum_of_shares
 from .vector_math import PRIMITIVES
 
 BAND = 16
@@ -26,12 +26,13 @@ ACCUMULATORS = 12
 class _ConvWriter(Writer):
     """The weight is (terms, taps, C), and the table (columns, C). A line is one term of one row."""
 
-    def __init__(self, terms: tuple[Expression, ...], size: int) -> None:
-        super().__init__(host_lanes())
+    def __init__(self, terms: tuple[Expression, ...], size: int, lanes: int, dtype: torch.dtype) -> None:
+        super().__init__(lanes)
         self.terms, self.size, self.reach = terms, size, size // 2
         sizes = [self.next_index() for _ in range(6)]
         self.images, self.height, self.width, self.channels, self.line, self.scratch_size = sizes
-        self.scratch, self.table, self.weight, self.x, self.result = (self.next_floats() for _ in range(5))
+        self.scratch, self.table, self.weight = (self.next_floats() for _ in range(3))
+        self.x, self.result = self.next_floats(dtype), self.next_floats(dtype)
 
     @contextmanager
     def each_band(self) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
@@ -93,23 +94,27 @@ class _ConvWriter(Writer):
                             self.result[start + self.at(y, x + step)] = total.get()
 
     def write_backward(self, trained: tuple[Node, ...]) -> None:
-        """Each share sums the gradients of the weight, then of the table, in its own part of `sums`."""
-        grad, sums, sums_size = self.next_floats(), self.next_floats(), self.next_index()
+        """Each share sums the gradients of the weight, the table and the bias, in its own part of `sums`."""
+        grad, sums, sums_size = self.next_floats(self.x.dtype), self.next_floats(), self.next_index()
         with self.each_band() as (share, channel, start, top, bottom):
             ring, d_weight = self.scratch + share * self.scratch_size, sums + (share * sums_size + channel)
             lines, d_table = (
                 ring + self.line * self.size,
                 d_weight + self.channels * len(self.terms) * self.size**2,
             )
+            d_bias = Variable(self.zeros())
             with self.loop(bottom + self.reach, start=(top - self.reach).at_least(0)) as newest:
                 with self.when(newest < self.height), self.loop(self.width) as x:
                     place = newest % self.size * self.line + (x + self.reach) * self.lanes
-                    ring[place] = grad[start + self.at(newest, x)]
+                    ring[place] = value = grad[start + self.at(newest, x)]
+                    with self.when((newest > top - 1) & (newest < bottom)):
+                        d_bias.add(value)
                 y = newest - self.reach
                 with self.when(y > top - 1):
                     self.write_seeds(y, channel, ring, lines)
                     self.differentiate(channel, start + self.at(y, self.index(0)), lines, d_table, trained)
                     self.sum_weight_gradient(y, ring, lines, d_weight)
+            d_weight[sums_size - self.channels] += d_bias.get()
 
     def write_seeds(self, y: Value, channel: Value, ring: Floats, lines: Floats) -> None:
         """The gradient of each term along row y: the output's, through the mirrored filter."""
@@ -157,8 +162,10 @@ class _ConvWriter(Writer):
 
 
 @functools.cache
-def _kernel(formula: Formula, terms: int, size: int, backward: bool) -> Kernel:
-    writer = _ConvWriter(formula.terms[:terms], size)
+def _kernel(
+    formula: Formula, terms: int, size: int, lanes: int, dtype: torch.dtype, backward: bool
+) -> Kernel:
+    writer = _ConvWriter(formula.terms[:terms], size, lanes, dtype)
     if backward:
         writer.write_backward(formula.trained)
     else:
@@ -170,8 +177,9 @@ def _run(
     formula: Formula, x: Tensor, table: Tensor, weight: Tensor, backward: bool, *own: Tensor | int
 ) -> Tensor:
     (images, channels, height, width), (_, terms, size, _) = x.shape, weight.shape
-    line = (width + -width % RUN + size - 1) * host_lanes()
-    scratch = x.new_zeros(share_count(x), line * (size + terms if backward else size * terms))
+    lanes = lanes_for(channels)
+    line = (width + -width % RUN + size - 1) * lanes
+    scratch = weight.new_zeros(share_count(x), line * (size + terms if backward else size * terms))
     result = torch.empty_like(x, memory_format=torch.channels_last)
     tensors = (
         scratch,
@@ -181,7 +189,7 @@ def _run(
         result,
     )
     sizes = images, height, width, channels, line, scratch.shape[1]
-    _kernel(formula, terms, size, backward).run(len(scratch), [*sizes, *tensors, *own])
+    _kernel(formula, terms, size, lanes, x.dtype, backward).run(scratch.shape[0], [*sizes, *tensors, *own])
     return result
 
 
@@ -189,12 +197,11 @@ def forward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Te
     return _run(formula, x, table, weight, False, bias.contiguous())
 
 
-def backward(
-    formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of x, the table and the weight."""
-    counts = [weight[0].numel(), formula.columns]
-    sums = x.new_zeros(share_count(x), sum(counts), len(weight))
-    d_x = _run(formula, x, table, weight, True, channels_last(grad), sums, sums[0].numel())
-    d_weight, d_table = sums.sum(0).t().split(counts, 1)
-    return d_x, d_table, d_weight.reshape(weight.shape)
+def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+    """The gradients of x, the table, the weight and the bias."""
+    channels = weight.shape[0]
+    counts = [weight.numel() // channels, formula.columns, 1]
+    sums = weight.new_zeros(share_count(x), sum(counts), channels)
+    d_x = _run(formula, x, table, weight, True, channels_last(grad), sums, sum(counts) * channels)
+    d_weight, d_table, d_bias = sum_of_shares(sums).t().split_with_sizes(counts, 1)
+    return d_x, d_table, d_weight.reshape(weight.shape), d_bias.view(-1)

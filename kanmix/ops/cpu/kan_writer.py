@@ -213,7 +213,11 @@ class _KernelWriter(Writer):
                 at = output * TILE_ROWS + row
                 out[at] = x[at] + bias.splat(output) if layer.patch_size else bias.splat(output)
             for first, size in self.blocks(layer.features, layer.chunk_features):
-                with self.wider(2), self.loop(size) as step, self.loop(tile.padded_rows, self.lanes) as row:
+                with (
+                    self.with_lanes(2 * lanes),
+                    self.loop(size) as step,
+                    self.loop(tile.padded_rows, self.lanes) as row,
+                ):
                     compute = self.evaluation(first + step, x[(first + step) * TILE_ROWS + row])
                     values = expansion + (step * (terms * TILE_ROWS) + row)
                     for index, term in enumerate(layer.terms):
@@ -277,7 +281,7 @@ class _KernelWriter(Writer):
             elif seen := [turns[part] for part in node.arguments if part in turns]:
                 turns[node] = min(seen)
         sums = {entry: Variable(self.zeros()) for entry in wanted}
-        with self.wider(2), self.loop(tile.padded_rows, self.lanes) as row:
+        with self.with_lanes(2 * lanes), self.loop(tile.padded_rows, self.lanes) as row:
             compute = self.evaluation(feature, x[row], seed=lambda index: (seeds + row)[index * TILE_ROWS])
             for index in reversed(range(len(layer.terms))):
                 (values + row)[index * TILE_ROWS] = compute(layer.terms[index])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,10 @@ import llvmlite.binding as llvm
 import torch
 from llvmlite import ir
 
-INDEX, INT32, FLOAT, POINTER = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.PointerType()
+INDEX, INT32, INT16 = ir.IntType(64), ir.IntType(32), ir.IntType(16)
+FLOAT, POINTER = ir.FloatType(), ir.PointerType()
+#: A tensor stands for its address, and None for no address.
+Argument = torch.Tensor | int | None
 
 
 @functools.cache
@@ -150,26 +154,66 @@ class Variable:
         self.set(self.get() + value)
 
 
-class Floats:
-    """A pointer to float32 values. `floats + n` is the pointer n values on; `floats[n]` the vector there."""
+def _like(value: ir.Value, element: ir.Type) -> ir.Type:
+    """The type of as many elements as `value` has."""
+    return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
 
-    def __init__(self, writer: Writer, pointer: ir.Value) -> None:
-        self.writer, self.builder, self.pointer = writer, writer.builder, pointer
+
+def _from_bfloat16(builder: ir.IRBuilder, halves: ir.Value) -> ir.Value:
+    bits = builder.zext(halves, _like(halves, INT32))
+    return builder.bitcast(builder.shl(bits, ir.Constant(bits.type, 16)), _like(halves, FLOAT))
+
+
+def _to_bfloat16(builder: ir.IRBuilder, floats: ir.Value) -> ir.Value:
+    """Rounds as PyTorch does: to the nearest, and ties to even."""
+    bits = builder.bitcast(floats, _like(floats, INT32))
+    one, sixteen, half, nan = (ir.Constant(bits.type, number) for number in (1, 16, 0x7FFF, 0x7FC0))
+    is_odd = builder.and_(builder.lshr(bits, sixteen), one)
+    rounded = builder.lshr(builder.add(builder.add(bits, half), is_odd), sixteen)
+    rounded = builder.select(builder.fcmp_unordered("uno", floats, floats), nan, rounded)
+    return builder.trunc(rounded, _like(floats, INT16))
+
+
+class Floats:
+    """A pointer to values. `floats + n` is the pointer n values on; `floats[n]` the vector there.
+
+    They may be stored as bfloat16, and are float32 once loaded.
+    """
+
+    def __init__(self, writer: Writer, pointer: ir.Value, dtype: torch.dtype) -> None:
+        self.writer, self.builder, self.pointer, self.dtype = writer, writer.builder, pointer, dtype
+        self.element = {torch.float32: FLOAT, torch.bfloat16: INT16}[dtype]
 
     def __add__(self, offset: Value | int) -> Floats:
         steps = [self.writer.index(offset).ir]
-        return Floats(self.writer, self.builder.gep(self.pointer, steps, source_etype=FLOAT))
-
-    def __getitem__(self, offset: Value | int) -> Value:
-        return Value(
-            self.builder, self.builder.load((self + offset).pointer, typ=self.writer.vector, align=4)
+        return Floats(
+            self.writer, self.builder.gep(self.pointer, steps, source_etype=self.element), self.dtype
         )
 
+    def _load(self, offset: Value | int, kind: ir.Type) -> Value:
+        stored = self.builder.load((self + offset).pointer, typ=kind, align=self.dtype.itemsize)
+        return Value(self.builder, stored if self.element is FLOAT else _from_bfloat16(self.builder, stored))
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return self._load(offset, ir.VectorType(self.element, self.writer.lanes))
+
     def __setitem__(self, offset: Value | int, value: Value) -> None:
-        self.builder.store(value.ir, (self + offset).pointer, align=4)
+        stored = value.ir if self.element is FLOAT else _to_bfloat16(self.builder, value.ir)
+        self.builder.store(stored, (self + offset).pointer, align=self.dtype.itemsize)
 
     def scalar(self, offset: Value | int) -> Value:
-        return Value(self.builder, self.builder.load((self + offset).pointer, typ=FLOAT, align=4))
+        return self._load(offset, self.element)
+
+    def is_given(self) -> Value:
+        """False where the argument was None."""
+        return Value(self.builder, self.builder.icmp_unsigned("!=", self.pointer, ir.Constant(POINTER, None)))
+
+    def or_else(self, offset: Value, default: float, splat: bool = False) -> Value:
+        """The vector at `offset`, or `default` where the argument was None."""
+        value = Variable(self.writer.number(default))
+        with self.writer.when(self.is_given()):
+            value.set(self.splat(offset) if splat else self[offset])
+        return value.get()
 
     def prefetch(self, offset: Value | int) -> None:
         """Ask for a value to be brought into the cache. The address need not be valid."""
@@ -179,10 +223,7 @@ class Floats:
 
     def splat(self, offset: Value | int) -> Value:
         """One value, in every lane of a vector."""
-        blank = ir.Constant(self.writer.vector, None)
-        first = self.builder.insert_element(blank, self.scalar(offset).ir, INT32(0))
-        lanes = ir.Constant(ir.VectorType(INT32, self.writer.lanes), None)
-        return Value(self.builder, self.builder.shuffle_vector(first, blank, lanes))
+        return self.writer.spread(self.scalar(offset).ir)
 
 
 class Writer:
@@ -197,7 +238,7 @@ class Writer:
         self.builder.branch(body)
         self.builder.position_at_end(body)
         self._arguments_read = 1  # the first counts the shares that have been taken
-        self.share_count = self.next_index()
+        self.share_count, self._stage = self.next_index(), self.next_index()
 
     def index(self, value: Value | int) -> Value:
         return value if isinstance(value, Value) else Value(self.builder, INDEX(value))
@@ -208,11 +249,24 @@ class Writer:
     def number(self, value: float) -> Value:
         return self.zeros().like(value)
 
+    def spread(self, scalar: ir.Value) -> Value:
+        blank = ir.Constant(self.vector, None)
+        first = self.builder.insert_element(blank, scalar, INT32(0))
+        lanes = ir.Constant(ir.VectorType(INT32, self.lanes), None)
+        return Value(self.builder, self.builder.shuffle_vector(first, blank, lanes))
+
+    def sum_of_lanes(self, vector: Value) -> Value:
+        name = f"llvm.vector.reduce.fadd.v{self.lanes}f32"
+        return self.spread(_call(self.builder, name, FLOAT, FLOAT(0), vector.ir))
+
+    def as_floats(self, index: Value) -> Value:
+        return self.spread(self.builder.sitofp(index.ir, FLOAT))
+
     @contextmanager
-    def wider(self, factor: int) -> Iterator[None]:
-        """Vectors of several registers. Their steps alternate, so that one runs while another waits."""
+    def with_lanes(self, lanes: int) -> Iterator[None]:
+        """In a vector of several registers the steps alternate, so that one runs while another waits."""
         before = self.lanes, self.vector
-        self.lanes, self.vector = factor * self.lanes, ir.VectorType(FLOAT, factor * self.lanes)
+        self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
         yield
         self.lanes, self.vector = before
 
@@ -235,9 +289,13 @@ class Writer:
         self._arguments_read += 1
         return Value(self.builder, self.builder.load(slot, typ=INDEX))
 
-    def next_floats(self) -> Floats:
+    def next_number(self) -> Value:
+        """The next argument, as the bits of a float32, in every lane."""
+        return self.spread(self.builder.bitcast(self.builder.trunc(self.next_index().ir, INT32), FLOAT))
+
+    def next_floats(self, dtype: torch.dtype = torch.float32) -> Floats:
         """The next argument, as the address of a tensor."""
-        return Floats(self, self.builder.inttoptr(self.next_index().ir, POINTER))
+        return Floats(self, self.builder.inttoptr(self.next_index().ir, POINTER), dtype)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.ir)
@@ -255,21 +313,25 @@ class Writer:
         self.builder.position_at_end(after)
 
     @contextmanager
-    def loop(self, stop: Value | int, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
+    def loop(self, stop: Value | int, step: Value | int = 1, start: Value | int = 0) -> Iterator[Value]:
         counter = Variable(self.index(start))
         with self._repeat(counter.get, stop) as position:
             yield position
             counter.set(position + step)
 
     @contextmanager
-    def each_item(self, count: Value) -> Iterator[tuple[Value, Value]]:
-        """Loop over (share, item): each share is a run of range(count), done by the thread that takes it."""
+    def each_item(self, count: Value, stage: int = 0) -> Iterator[tuple[Value, Value]]:
+        """Loop over (share, item): each share is a run of range(count), done by the thread that takes it.
+
+        Every thread finishes a stage before any starts the next.
+        """
         taken = self.builder.bitcast(self.function.args[0], INDEX.as_pointer())
 
         def take() -> Value:
             return Value(self.builder, self.builder.atomic_rmw("add", taken, INDEX(1), "monotonic"))
 
-        with self._repeat(take, self.share_count) as share:
+        is_now = (self._stage > stage - 1) & (self._stage < stage + 1)
+        with self.when(is_now), self._repeat(take, self.share_count) as share:
             first, stop = count * share // self.share_count, count * (share + 1) // self.share_count
             with self.loop(stop, start=first) as item:
                 yield share, item
@@ -300,16 +362,19 @@ class Kernel:
         self._engine = engine  # owns the code
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("kernel"))
 
-    def run(self, shares: int, arguments: Sequence[torch.Tensor | int]) -> None:
-        values = [a.data_ptr() if isinstance(a, torch.Tensor) else a for a in arguments]
-        packed = (ctypes.c_int64 * (len(values) + 2))(0, shares, *values)
-        if shares == 1:
-            self._function(packed)
-        elif parallel := _openmp_parallel():
-            parallel(self._function, packed, torch.get_num_threads(), 0)
-        else:
-            with ThreadPoolExecutor(shares) as pool:
-                list(pool.map(self._function, [packed] * shares))
+    def run(self, shares: int, arguments: Sequence[Argument], stages: Sequence[int] = (0,)) -> None:
+        values = [a if type(a) is int else a.data_ptr() if a is not None else 0 for a in arguments]  # type: ignore[union-attr]
+        packed = array.array("q", [0, shares, 0, *values])
+        address = packed.buffer_info()[0]
+        for stage in stages:
+            packed[0], packed[2] = 0, stage
+            if shares == 1:
+                self._function(address)
+            elif parallel := _openmp_parallel():
+                parallel(self._function, ctypes.c_void_p(address), torch.get_num_threads(), 0)
+            else:
+                with ThreadPoolExecutor(shares) as pool:
+                    list(pool.map(self._function, [address] * shares))
 
 
 @functools.cache

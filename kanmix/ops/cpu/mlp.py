@@ -1,12 +1,13 @@
 """CPU kernels for a block's MLP: matrix products that end in GELU, its slope, or the residual connection.
 
 They take a run of positions at a time, so that the hidden layer stays in the cache and no large temporary has
-to be paged in. Maps come as contiguous (N, C) rows.
+to be paged in. Maps are (B, H, W, C) in memory, and the weights contiguous. Runs are passed as addresses, since
+slicing a tensor takes longer than a small product.
 """
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -14,10 +15,11 @@ import torch
 from torch import Tensor
 
 from ..expressions import polynomial
-from .llvm_writer import Value, host_lanes
-from .matmul import Product, multiply
+from .llvm_writer import Kernel, Value, Variable, Writer
+from .maps import lanes_for, share_count
+from .matmul import Product, multiply, new_scratch
 
-TILE_VALUES = 1 << 21  # of the hidden layer, for each thread
+TILE_VALUES, TILE_ROWS = 1 << 21, 1 << 12  # at most, of the hidden layer, for each thread
 _NORMAL_END = 6.0  # past it, the normal distribution's tail is under 1e-9
 
 
@@ -43,19 +45,19 @@ def _gelu(x: Value) -> tuple[Value, Value]:
 
 
 class _Widen(Product):
-    """Leaves the hidden layer in `out`. If it `activates`, its GELU then goes to `active`, which may be `out`."""
+    """Leaves the hidden layer in `out`. Its GELU goes to `active` if that is given, which may be `out`."""
 
     right_transposed = True
 
-    def __init__(self, lanes: int) -> None:
-        super().__init__(lanes)
-        self.bias, self.active, self.activates = self.next_floats(), self.next_floats(), self.next_index()
+    def __init__(self, lanes: int, vectors: int) -> None:
+        super().__init__(lanes, vectors)
+        self.bias, self.active = self.next_floats(), self.next_floats()
         self.finish_touches = [self.active]
 
-    def finish(self, share: Value, row: Value, column: Value) -> None:
+    def finish(self, row: Value, column: Value) -> None:
         at = row * self.n + column
         self.out[at] = hidden = self.out[at] + self.bias[column]
-        with self.when(self.activates > 0):
+        with self.when(self.active.is_given()):
             self.active[at] = _gelu(hidden)[0]
 
 
@@ -64,97 +66,138 @@ class _Narrow(Product):
 
     right_transposed = True
 
-    def __init__(self, lanes: int) -> None:
-        super().__init__(lanes)
+    def __init__(self, lanes: int, vectors: int) -> None:
+        super().__init__(lanes, vectors)
         self.bias, self.x, self.scales = (self.next_floats() for _ in range(3))
         self.first_row, self.positions = self.next_index(), self.next_index()
         self.finish_touches = [self.x]
 
-    def finish(self, share: Value, row: Value, column: Value) -> None:
+    def finish(self, row: Value, column: Value) -> None:
         at, scale = row * self.n + column, self.scales + (self.first_row + row) // self.positions * self.n
         self.out[at] = self.x[at] + scale[column] * (self.out[at] + self.bias[column])
 
 
 class _BackThroughGelu(Product):
-    """The gradient of the hidden layer. On the way: GELU's output again, and each share's sums for the bias."""
+    """The gradient of the hidden layer, through the layer scale. On the way: GELU's output again."""
 
-    def __init__(self, lanes: int) -> None:
-        super().__init__(lanes)
-        self.hidden, self.active, self.sums = (self.next_floats() for _ in range(3))
+    def __init__(self, lanes: int, vectors: int) -> None:
+        super().__init__(lanes, vectors)
+        self.hidden, self.active, self.scale = (self.next_floats() for _ in range(3))
         self.finish_touches = [self.hidden, self.active]
 
-    def finish(self, share: Value, row: Value, column: Value) -> None:
+    def packing(self, vector: Value, k: Value) -> Value:
+        return vector * self.scale.splat(k)
+
+    def finish(self, row: Value, column: Value) -> None:
         at = row * self.n + column
         self.active[at], slope = _gelu(self.hidden[at])
-        self.out[at] = grad = self.out[at] * slope
-        self.sums[share * self.n + column] += grad
+        self.out[at] *= slope
 
 
 class _OverRows(Product):
+    """The gradient of a weight. On the way, it adds that of the bias to `sums`."""
+
     left_transposed = True
 
+    def __init__(self, lanes: int, vectors: int) -> None:
+        super().__init__(lanes, vectors)
+        self.sums = self.next_floats()
 
-def _plan(x: Tensor, w1: Tensor) -> tuple[Callable[..., Tensor], list[slice]]:
-    """The product with the widest vectors that fit, and runs of rows of about equal length."""
-    rows, features = x.shape[0], w1.shape[0]
-    count = min(rows, -(-rows * features // (TILE_VALUES * torch.get_num_threads())))
-    lanes = math.gcd(max(16, 2 * host_lanes()), *w1.shape)
-    return functools.partial(multiply, lanes), [
-        slice(rows * i // count, rows * (i + 1) // count) for i in range(count)
-    ]
+    def copied(self, sums: Value, row: Value, first_column: Value) -> None:
+        with self.when(first_column < 1):
+            self.sums[row] += sums
+
+
+@functools.cache
+def _scaling_kernel(lanes: int) -> Kernel:
+    """The gradients of w2 and b2 lack the scale at first. So its own follows from them, and no branch is kept."""
+    writer = Writer(lanes)
+    channels, features = writer.next_index(), writer.next_index()
+    w2, b2, scale, d_w2, d_b2, d_scale = (writer.next_floats() for _ in range(6))
+    with writer.each_item(channels) as (_, channel):
+        total = Variable(writer.zeros())
+        with writer.loop((channel + 1) * features, lanes, channel * features) as at:
+            total.add(d_w2[at] * w2[at])
+            d_w2[at] *= scale.splat(channel)
+        by_weights = writer.sum_of_lanes(total.get())
+        with writer.with_lanes(1):
+            d_scale[channel] = by_weights.shuffle(by_weights, [0]) + d_b2[channel] * b2[channel]
+            d_b2[channel] *= scale[channel]
+    return writer.compile()
+
+
+def _runs(rows: int, features: int) -> tuple[int, list[tuple[int, int]]]:
+    """The most rows of a run, and each one's first row and length."""
+    limit = max(1, min(TILE_ROWS, TILE_VALUES // features)) * torch.get_num_threads()
+    most = math.ceil(rows / math.ceil(rows / limit))
+    return most, [(first, min(most, rows - first)) for first in range(0, rows, most)]
+
+
+def _from_row(matrix: Tensor, row: int) -> int:
+    return matrix.data_ptr() + 4 * row * matrix.shape[1]
 
 
 def forward(
-    x: Tensor,
-    normed: Tensor,
-    w1: Tensor,
-    b1: Tensor,
-    w2: Tensor,
-    b2: Tensor,
-    scales: Tensor,
-    hidden: Tensor | None,
-    out: Tensor,
-) -> None:
+    x: Tensor, normed: Tensor, layers: Sequence[Tensor], scales: Tensor, hidden: Tensor | None
+) -> Tensor:
     """`scales` has a row for each image, or one for all. `hidden`, if given, is filled for `backward`."""
-    product, tiles = _plan(x, w1)
-    for tile in tiles:
-        active = x.new_empty(tile.stop - tile.start, w1.shape[0])
-        product(_Widen, normed[tile], w1, active if hidden is None else hidden[tile], b1, active, 1)
-        product(
-            _Narrow, active, w2, out[tile], b2, x[tile], scales, tile.start, x.shape[0] // scales.shape[0]
+    (w1, b1, w2, b2), out, scratch = layers, torch.empty_like(x), new_scratch(x)
+    features, channels = w1.shape[:2]
+    most, runs = _runs(x.numel() // channels, features)
+    active, positions = x.new_empty(most, features), x.numel() // scales.numel()
+    for first, rows in runs:
+        inputs, onto, result = (_from_row(each, first) for each in (normed, x, out))
+        before = active if hidden is None else _from_row(hidden, first)
+        multiply(_Widen, (rows, features, channels), scratch, inputs, w1, before, b1, active)
+        multiply(
+            _Narrow,
+            (rows, channels, features),
+            scratch,
+            active,
+            w2,
+            result,
+            b2,
+            onto,
+            scales,
+            first,
+            positions,
         )
+    return out
 
 
 def backward(
-    grad: Tensor,
-    normed: Tensor,
-    w1: Tensor,
-    b1: Tensor,
-    w2: Tensor,
-    b2: Tensor,
-    scale: Tensor,
-    hidden: Tensor | None,
-    trains: bool,
+    grad: Tensor, normed: Tensor, layers: Sequence[Tensor], scale: Tensor, hidden: Tensor | None, trains: bool
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `normed` and, if they train, of w1, b1, w2, b2 and the (C,) scale."""
-    (product, tiles), d_normed = _plan(grad, w1), torch.empty_like(grad)
-    d_w1, by_w2, d_b1 = (
+    (w1, b1, w2, b2), d_normed, scratch = layers, torch.empty_like(grad), new_scratch(grad)
+    features, channels = w1.shape[:2]
+    most, runs = _runs(grad.numel() // channels, features)
+    active, d_hidden = grad.new_empty(most, features), grad.new_empty(most, features)
+    d_w1, d_b1, d_w2, d_b2 = (
         torch.empty_like(w1),
+        torch.zeros_like(b1),
         torch.empty_like(w2),
-        b1.new_zeros(torch.get_num_threads(), len(b1)),
+        torch.zeros_like(b2),
     )
-    for tile in tiles:
-        active, d_hidden = grad.new_empty(2, tile.stop - tile.start, w1.shape[0])
-        inputs, d_out = normed[tile], grad[tile]
-        before = product(_Widen, inputs, w1, active, b1, 0, 0) if hidden is None else hidden[tile]
-        product(_BackThroughGelu, d_out * scale, w2, d_hidden, before, active, d_b1)
-        product(Product, d_hidden, w1, d_normed[tile])
+    for first, rows in runs:
+        inputs, d_out, d_inputs = (_from_row(each, first) for each in (normed, grad, d_normed))
+        before = active if hidden is None else _from_row(hidden, first)
+        if hidden is None:
+            multiply(_Widen, (rows, features, channels), scratch, inputs, w1, before, b1, None)
+        multiply(
+            _BackThroughGelu, (rows, features, channels), scratch, d_out, w2, d_hidden, before, active, scale
+        )
+        multiply(Product, (rows, channels, features), scratch, d_hidden, w1, d_inputs)
         if trains:
-            product(_OverRows, d_hidden, inputs, d_w1, adds=tile.start > 0)
-            product(_OverRows, d_out, active, by_w2, adds=tile.start > 0)
+            multiply(
+                _OverRows, (features, channels, rows), scratch, d_hidden, inputs, d_w1, d_b1, adds=first > 0
+            )
+            multiply(
+                _OverRows, (channels, features, rows), scratch, d_out, active, d_w2, d_b2, adds=first > 0
+            )
     if not trains:
         return d_normed, *[None] * 5
-    # These two lack the scale. So its gradient follows from them, and the branch need not be kept.
-    by_b2 = grad.sum(0)
-    d_scale = torch.linalg.vecdot(by_w2, w2) + by_b2 * b2
-    return d_normed, d_w1, d_b1.sum(0), by_w2.mul_(scale[:, None]), by_b2 * scale, d_scale
+    d_scale = torch.empty_like(scale)
+    arguments = channels, features, w2, b2, scale, d_w2, d_b2, d_scale
+    _scaling_kernel(lanes_for(features, 4)).run(share_count(w2), arguments)
+    return d_normed, d_w1, d_b1, d_w2, d_b2, d_scale

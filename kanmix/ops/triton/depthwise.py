@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -90,9 +91,9 @@ def _steps(boxes: Boxes) -> tuple[Any, ...]:
     )
 
 
-def convolution(x: Tensor, taps: Tensor, boxes: Boxes) -> Tensor:
-    x = channels_last(x)
-    out = torch.empty_like(x, dtype=torch.promote_types(x.dtype, taps.dtype))
+def convolution(x: Tensor, taps: Tensor, boxes: Boxes, dtype: torch.dtype, mirrored: bool = False) -> Tensor:
+    x, taps = channels_last(x), F.pad(taps[:, :-1].flip(1), (0, 0, 0, 1)) if mirrored else taps
+    out = torch.empty_like(x, dtype=dtype)
     divide(x.shape).run(_convolve, x, taps.contiguous(), out, taps.shape[0], x.shape[3], STEPS=_steps(boxes))
     return out
 

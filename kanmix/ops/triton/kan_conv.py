@@ -176,11 +176,12 @@ def forward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Te
 
 
 def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
-    """The gradients of the map, the table and the weight."""
+    """The gradients of the map, the table, the weight and the bias."""
     division, layer, (channels, terms, size, _) = divide(x.shape), _layer(formula, weight), weight.shape
     shared = channels_last(x), channels_last(grad), table.contiguous()
     d_x, sums = torch.empty_like(shared[0]), division.new_sums(x, size * size * terms)
     table_sums = table.new_zeros(division.images * division.pieces * terms, formula.columns, channels)
     division.run(_input_gradient, *shared, _by_tap(weight), d_x, table_sums, x.shape[3], L=layer)
     division.run(_sum_for_weights, *shared, sums, x.shape[3], L=layer)
-    return d_x, table_sums.sum(0).t(), sums.sum((0, 1)).view(size, size, terms, channels).permute(3, 2, 0, 1)
+    d_weight = sums.sum((0, 1)).view(size, size, terms, channels).permute(3, 2, 0, 1)
+    return d_x, table_sums.sum(0).t(), d_weight, grad.sum((0, 2, 3), dtype=torch.float32)

@@ -1,0 +1,275 @@
+"""CPU kernels for onto + keep · scale · norm(x), where the norm is any that scales and shifts each channel.
+
+Maps are (B, H, W, C) in memory. Either pass has three stages: sums over each chunk of an image, then a few factors
+for each channel of each set of positions that share their statistics, then one sweep that applies the factors.
+"""
+
+import functools
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..dispatch import channels_last
+from ..norm import Norm
+from .llvm_writer import Floats, Kernel, Value, Variable, Writer
+from .maps import lanes_for, share_count
+
+CHUNK = 64  # positions: few enough to sum in float32, and to stay in the cache
+#: The rows of a set's factors. Going forward, the result is GAIN · (x − MEAN) + SHIFT.
+MEAN, RSTD, GAIN, SHIFT = range(4)
+STAGES = range(3)
+
+
+class _NormWriter(Writer):
+    """Any of the tensors but x, the result, `sums` and `factors` may be left out."""
+
+    def __init__(
+        self, over: str, lanes: int, x: torch.dtype, other: torch.dtype, result: torch.dtype
+    ) -> None:
+        super().__init__(lanes)
+        self.over = over
+        self.images, self.positions, self.channels = (self.next_index() for _ in range(3))
+        self.x, self.onto, self.result = map(self.next_floats, (x, other, result))
+        self.sums, self.factors, self.weight, self.bias, self.scale, self.keep = (
+            self.next_floats() for _ in range(6)
+        )
+        self.chunks = (self.positions + (CHUNK - 1)) // CHUNK
+        self.images_in_set = self.index(1) if over == "image" else self.images
+        self.count = self.as_floats(self.images_in_set * self.positions)
+
+    def each_channel(self) -> Iterator[Value]:
+        with self.loop(self.channels, self.lanes) as channel:
+            yield channel
+
+    def row(self, number: Value | int, channel: Value) -> Value:
+        return self.channels * number + channel
+
+    def length(self, chunk: Value) -> Value:
+        return (self.positions - chunk % self.chunks * CHUNK).at_most(CHUNK)
+
+    @contextmanager
+    def each_chunk(self, stage: int) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
+        """The offsets of its sums and of its set's factors, its first and end offsets in a map, and its `keep`."""
+        with self.each_item(self.images * self.chunks, stage) as (_, chunk):
+            image = chunk // self.chunks
+            start = (image * self.positions + chunk % self.chunks * CHUNK) * self.channels
+            keep = self.keep.or_else(image, 1, splat=True)
+            own_factors = image // self.images_in_set * 4 * self.channels
+            yield (
+                chunk * 2 * self.channels,
+                own_factors,
+                start,
+                start + self.length(chunk) * self.channels,
+                keep,
+            )
+
+    @contextmanager
+    def each_set(self) -> Iterator[tuple[Value, Value]]:
+        """Its first chunk, and the offset of its factors. One thread does all."""
+        with self.each_item(self.index(1), 1), self.loop(self.images // self.images_in_set) as number:
+            yield number * self.chunks, number * 4 * self.channels
+
+    def total(self, first: Value, channel: Value, term: Callable[[Value, Value, Value], Value]) -> Value:
+        """Over a set's chunks, of a function of their two sums and their length."""
+        total = Variable(self.zeros())
+        with self.loop(first + self.images_in_set * self.chunks, start=first) as chunk:
+            sums = [self.sums[self.row(chunk * 2 + part, channel)] for part in range(2)]
+            total.add(term(sums[0], sums[1], self.as_floats(self.length(chunk))))
+        return total.get()
+
+    def pool(self, means: Floats) -> None:
+        """From each channel's mean to the set's, where the channels share one."""
+        if self.over == "image":
+            total = Variable(self.zeros())
+            for channel in self.each_channel():
+                total.add(means[channel])
+            mean = self.sum_of_lanes(total.get()) / self.as_floats(self.channels)
+            for channel in self.each_channel():
+                means[channel] = mean
+
+    def parameters(self, channel: Value) -> list[Value]:
+        return [
+            self.weight.or_else(channel, 1),
+            self.bias.or_else(channel, 0),
+            self.scale.or_else(channel, 1),
+        ]
+
+    def sum_moments(self) -> None:
+        """Each chunk's mean and squared deviations. They start from its first value, in case it is far from zero."""
+        with self.each_chunk(0) as (sums, _, start, stop, _):
+            length = self.as_floats((stop - start) // self.channels)
+            for channel in self.each_channel():
+                origin, total, squares = (
+                    self.x[start + channel],
+                    Variable(self.zeros()),
+                    Variable(self.zeros()),
+                )
+                with self.loop(stop, self.channels, start + channel) as at:
+                    deviation = self.x[at] - origin
+                    total.add(deviation)
+                    squares.add(deviation * deviation)
+                offset = total.get() / length
+                self.sums[sums + channel] = origin + offset
+                self.sums[sums + self.row(1, channel)] = (squares.get() - offset * total.get()).at_least(0)
+
+    def join_moments(self, first: Value, means: Floats, variances: Floats) -> None:
+        def mean(channel: Value) -> Value:
+            origin = self.sums[self.row(first * 2, channel)]
+            return origin + self.total(first, channel, lambda own, _, n: n * (own - origin)) / self.count
+
+        def variance(channel: Value) -> Value:
+            mean = means[channel]
+            squares = self.total(first, channel, lambda own, rest, n: rest + n * (own - mean) * (own - mean))
+            return squares / self.count
+
+        for target, moment in ((means, mean), (variances, variance)):
+            for channel in self.each_channel():
+                target[channel] = moment(channel)
+            self.pool(target)
+
+    def write_forward(self) -> None:
+        running_mean, running_variance = self.next_floats(), self.next_floats()
+        eps, momentum = self.next_number(), self.next_number()
+        if self.over != "fixed":
+            self.sum_moments()
+        with self.each_set() as (first, own):
+            means, rstds, gains, shifts = (self.factors + self.row(part, own) for part in range(4))
+            if self.over != "fixed":
+                self.join_moments(first, means, rstds)
+            for channel in self.each_channel():
+                if self.over == "fixed":
+                    means[channel] = running_mean.or_else(channel, 0)
+                    rstds[channel] = running_variance.or_else(channel, 1)
+                elif self.over == "batch":
+                    with self.when(running_mean.is_given()):
+                        unbiased = rstds[channel] * self.count / (self.count - 1)
+                        for running, new in ((running_mean, means[channel]), (running_variance, unbiased)):
+                            running[channel] = (1 - momentum) * running[channel] + momentum * new
+                weight, bias, scale = self.parameters(channel)
+                rstds[channel] = rstd = self.number(1) / (rstds[channel] + eps).intrinsic("sqrt")
+                gains[channel], shifts[channel] = scale * weight * rstd, scale * bias
+        with self.each_chunk(2) as (_, own, start, stop, keep):
+            for channel in self.each_channel():
+                mean, gain, shift = (
+                    self.factors[own + self.row(part, channel)] for part in (MEAN, GAIN, SHIFT)
+                )
+                self.sweep(start + channel, stop, lambda at: keep * (gain * (self.x[at] - mean) + shift))  # noqa: B023
+
+    def sweep(self, start: Value, stop: Value, value: Callable[[Value], Value]) -> None:
+        with self.loop(stop, self.channels, start) as at:
+            self.result[at] = value(at) + self.onto.or_else(at, 0)
+
+    def write_backward(self, grad_dtype: torch.dtype) -> None:
+        """`slopes` is laid out as `factors`. `d_parameters` has rows for the weight, the bias and the scale."""
+        grad, slopes, d_parameters = self.next_floats(grad_dtype), self.next_floats(), self.next_floats()
+        with self.each_chunk(0) as (sums, own, start, stop, keep):
+            for channel in self.each_channel():
+                mean, plain, weighted = (
+                    self.factors[own + channel],
+                    Variable(self.zeros()),
+                    Variable(self.zeros()),
+                )
+                with self.loop(stop, self.channels, start + channel) as at:
+                    plain.add(grad[at])
+                    weighted.add(grad[at] * (self.x[at] - mean))
+                self.sums[sums + channel] = keep * plain.get()
+                self.sums[sums + self.row(1, channel)] = keep * weighted.get()
+        with self.each_set() as (first, own):
+            for channel in self.each_channel():
+                rstd, (weight, bias, scale) = (
+                    self.factors[own + self.row(RSTD, channel)],
+                    self.parameters(channel),
+                )
+                plain_sum = self.total(first, channel, lambda plain, _, __: plain)
+                normed_sum = rstd * self.total(first, channel, lambda _, weighted, __: weighted)
+                found = scale * normed_sum, scale * plain_sum, weight * normed_sum + bias * plain_sum
+                for part, gradient in enumerate(found):
+                    at = self.row(part, channel)
+                    d_parameters[at] = gradient + d_parameters[at].replace_where(first < 1, 0)
+                gain = self.factors[own + self.row(GAIN, channel)]
+                slopes[own + channel] = gain * plain_sum / self.count
+                slopes[own + self.row(1, channel)] = gain * rstd * normed_sum / self.count
+            for part in range(2):
+                self.pool(slopes + self.row(part, own))
+        with self.each_chunk(2) as (_, own, start, stop, keep):
+            for channel in self.each_channel():
+                self.sweep_back(grad, slopes, own + channel, start + channel, stop, keep)
+
+    def sweep_back(
+        self, grad: Floats, slopes: Floats, own: Value, start: Value, stop: Value, keep: Value
+    ) -> None:
+        mean, gain = self.factors[own], keep * self.factors[self.row(GAIN, own)]
+        if self.over == "fixed":
+            self.sweep(start, stop, lambda at: gain * grad[at])
+        else:  # x also moved the statistics
+            level, tilt = slopes[own], slopes[self.row(1, own)]
+            self.sweep(start, stop, lambda at: gain * grad[at] - (tilt * (self.x[at] - mean) + level))
+
+
+@functools.cache
+def _kernel(over: str, lanes: int, dtypes: tuple[torch.dtype, ...], grad_dtype: torch.dtype | None) -> Kernel:
+    writer = _NormWriter(over, lanes, *dtypes)
+    if grad_dtype:
+        writer.write_backward(grad_dtype)
+    else:
+        writer.write_forward()
+    return writer.compile()
+
+
+def _run(
+    over: str,
+    maps: tuple[Tensor, Tensor | None, Tensor],
+    tensors: tuple[Tensor | int | None, ...],
+    grad_dtype: torch.dtype | None = None,
+    stages: range = STAGES,
+) -> None:
+    x, onto, result = maps
+    images, channels, height, width = x.shape
+    sums = torch.empty(images * -(-height * width // CHUNK) * 2 * channels, dtype=torch.float32, device="cpu")
+    dtypes = x.dtype, (result if onto is None else onto).dtype, result.dtype
+    kernel = _kernel(over, lanes_for(channels, 2), dtypes, grad_dtype)
+    kernel.run(share_count(x), [images, height * width, channels, *maps, sums, *tensors], stages)
+
+
+def forward(
+    x: Tensor,
+    norm: Norm,
+    out: Tensor,
+    onto: Tensor | None = None,
+    scale: Tensor | None = None,
+    keep: Tensor | None = None,
+) -> Tensor:
+    """Writes `out`, and returns the (sets, 4, C) factors."""
+    sets = x.shape[0] if norm.over == "image" else 1
+    factors = x.new_empty((sets, 4, x.shape[1]), dtype=torch.float32)
+    numbers = struct.unpack("ii", struct.pack("ff", norm.eps, norm.momentum))
+    tensors = factors, norm.weight, norm.bias, scale, keep, norm.mean, norm.variance, *numbers
+    _run(norm.over, (x, onto, out), tensors)
+    return factors
+
+
+def again(x: Tensor, over: str, factors: Tensor) -> Tensor:
+    """The norm's result, from the factors of a forward pass."""
+    x = channels_last(x)
+    out = torch.empty_like(x)
+    _run(over, (x, None, out), (factors.contiguous(), *[None] * 8), stages=STAGES[2:])
+    return out
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    over: str,
+    factors: Tensor,
+    parameters: tuple[Tensor | None, ...],
+    onto: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """The gradients of x (added to `onto`), and of the first three `parameters`: weight, bias, scale and keep."""
+    x, factors = channels_last(x), factors.contiguous()  # a hook on saved tensors may have changed them
+    d_x, d_parameters = torch.empty_like(x), factors.new_empty(3, x.shape[1])
+    tensors = factors, *parameters, channels_last(grad), torch.empty_like(factors), d_parameters
+    _run(over, (x, onto, d_x), tensors, grad.dtype)
+    return d_x, *d_parameters.unbind()

@@ -1,0 +1,151 @@
+"""A block's norms, alone or with the layer scale and the residual connection that follow them.
+
+BatchNorm, GroupNorm with one group, and no norm at all differ only in where a channel's mean and variance come
+from. So on a CPU one op serves them all.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .add_scaled import add_scaled, branch_scale
+from .dispatch import (
+    are_cpu_parameters,
+    is_channels_last,
+    kernels_for,
+    may_fuse,
+    needs_plain_gradients,
+    plain_gradients,
+    product_dtype,
+    suit_cpu_kernels,
+)
+from .group_norm import GroupNorm, GuardedGroupNorm, group_norm, in_format_of
+
+_GROUP_NORMS = (nn.GroupNorm, GuardedGroupNorm)
+FUSED_NORMS = (nn.BatchNorm2d, *_GROUP_NORMS)
+
+
+class Norm(NamedTuple):
+    """One call of a norm, as the kernels take it. The default changes nothing."""
+
+    #: What the statistics are of: each channel of the 'batch', each whole 'image', or nothing if they are 'fixed'.
+    over: str = "fixed"
+    weight: Tensor | None = None
+    bias: Tensor | None = None
+    eps: float = 0.0
+    #: The fixed statistics, or the running ones to update.
+    mean: Tensor | None = None
+    variance: Tensor | None = None
+    momentum: float = 0.0
+
+
+def start_norm(module: Any, x: Tensor) -> Norm | None:
+    """`module` for the kernels, if they take it. BatchNorm then counts the batch, so the caller must run it.
+
+    `x` must suit the CPU kernels.
+    """
+    if module is None:
+        return Norm()
+    kind = type(module)
+    is_group_norm = kind in _GROUP_NORMS and module.num_groups == 1
+    if not ((is_group_norm or kind is nn.BatchNorm2d) and may_fuse((module, kind)) and is_channels_last(x)):
+        return None
+    weight, bias = module.weight, module.bias
+    mean, variance = (None, None) if is_group_norm else (module.running_mean, module.running_var)
+    vectors = (weight, bias) if is_group_norm else (weight, bias, mean, variance)
+    if not are_channel_vectors(x, *vectors):
+        return None
+    if is_group_norm:
+        return Norm("image", weight, bias, module.eps)
+    if not module.training:
+        return Norm("fixed", weight, bias, module.eps, mean, variance)
+    if not module.track_running_stats or x.numel() == x.shape[1]:  # a single value is PyTorch's to report
+        return None
+    count = module.num_batches_tracked.add_(1)
+    momentum = 1 / count.item() if module.momentum is None else module.momentum
+    return Norm("batch", weight, bias, module.eps, mean, variance, momentum)
+
+
+def are_channel_vectors(x: Tensor, *vectors: Tensor | None) -> bool:
+    """Whether each has a value for each channel of `x`, as the CPU kernels read them."""
+    shape = x.shape[1:2]
+    for vector in vectors:
+        if vector is None or vector.shape != shape or not vector.is_contiguous():
+            return False
+    return are_cpu_parameters(*vectors)  # type: ignore[arg-type]
+
+
+def normalize(module: Any, x: Tensor, for_product: bool = False) -> Tensor:
+    """module(x), in the memory format of `x`. `for_product` lets it round as autocast would before a product."""
+    if suit_cpu_kernels(x) and (norm := start_norm(module, x)):
+        dtype = product_dtype(x) if for_product else x.dtype
+        return _AddNormed.apply(None, x, norm.weight, norm.bias, None, None, norm, dtype)
+    if type(module) in _GROUP_NORMS and may_fuse((module, type(module))):
+        return group_norm(
+            x, GroupNorm(module.num_groups, module.weight, module.bias, module.eps), for_product
+        )
+    return module(x) if for_product else in_format_of(x, module(x))
+
+
+def add_normed(
+    x: Tensor, branch: Tensor, module: nn.Module | None, scale: Tensor, keep: Tensor | None = None
+) -> Tensor:
+    """x + keep · scale · module(branch).
+
+    Args:
+        x, branch: (B, C, H, W).
+        module: any norm, or None.
+        scale: (C,).
+        keep: (B, 1, 1, 1), drop path's factor for each image. It gets no gradient.
+    """
+    if (
+        suit_cpu_kernels(x)
+        and suit_cpu_kernels(branch)
+        and x.shape == branch.shape
+        and is_channels_last(x)
+        and is_channels_last(branch)
+        and are_channel_vectors(x, scale)
+        and (norm := start_norm(module, branch))
+    ):
+        return _AddNormed.apply(x, branch, norm.weight, norm.bias, scale, keep, norm, torch.float32)
+    return add_scaled(x, branch if module is None else module(branch), branch_scale(scale, keep))
+
+
+def plain_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, norm: Norm, factors: Tensor) -> Tensor:
+    """What the kernels computed, in PyTorch's operations. Fixed statistics come from the kernels' `factors`."""
+    if weight is None or bias is None:
+        return x
+    if norm.over == "fixed":
+        mean, rstd = factors[0, :2, :, None, None]
+    else:
+        axes = (0, 2, 3) if norm.over == "batch" else (1, 2, 3)
+        variance, mean = torch.var_mean(x.float(), axes, correction=0, keepdim=True)
+        rstd = (variance + norm.eps).rsqrt()
+    return (x - mean) * rstd * weight[:, None, None] + bias[:, None, None]
+
+
+class _AddNormed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, onto: Tensor | None, x: Tensor, *arguments: Any) -> Tensor:
+        weight, bias, scale, keep, ctx.norm, dtype = arguments
+        out = torch.empty_like(x, dtype=dtype)
+        factors = kernels_for("cpu", "norm").forward(x, ctx.norm, out, onto, scale, keep)
+        ctx.save_for_backward(x, weight, bias, scale, keep, factors)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias, scale, keep, factors = ctx.saved_tensors
+
+        def plain(x: Tensor, weight: Tensor | None, bias: Tensor | None, scale: Tensor | None) -> Tensor:
+            normed = plain_norm(x, weight, bias, ctx.norm, factors)
+            return (normed if scale is None else branch_scale(scale, keep) * normed).to(grad.dtype)
+
+        if needs_plain_gradients(grad):
+            found = plain_gradients(plain, (x, weight, bias, scale), grad)
+        else:
+            parameters = weight, bias, scale, keep
+            found = kernels_for("cpu", "norm").backward(grad, x, ctx.norm.over, factors, parameters)
+        wanted = zip((grad, *found), ctx.needs_input_grad, strict=False)
+        return *[gradient if needed else None for gradient, needed in wanted], None, None, None
