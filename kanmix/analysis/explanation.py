@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import KanmixError
-from ..kan import CurveLayer, kan_layers, record_inputs
+from ..kan import CurveLayer, KANLinear, kan_layers, record_inputs
 from ..kan.pruning import edge_moments
 from ..mixers import AxisMixer, KANConv, LowRankGlobal
 from . import figures
@@ -76,7 +76,13 @@ def explain(
     sections = []
     if not sites or any(isinstance(module, CurveLayer) for module in model.modules()):
         stages = _probe_layers(model, inputs, sites)
-        sections += [_curves(stages), _roughness(stages, untrained)]
+        sections.append(_curves(stages))
+        # A kink has no finite roughness, and the convolutions' curves are mostly hinges.
+        linear = {
+            stage: [p for p in held if isinstance(p.layer, KANLinear)] for stage, held in stages.items()
+        }
+        if any(linear.values()):
+            sections.append(_roughness({stage: held for stage, held in linear.items() if held}, untrained))
         if convolutions := [p for held in stages.values() for p in held if isinstance(p.layer, KANConv)]:
             sections.append(_taps(convolutions))
     if any(site.parts(AxisMixer) for site in sites):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..mixers import AxisMixer, KANConv, LowRankGlobal, PatchKAN, PatchMLP
+from ..mixers import AxisMixer, LowRankGlobal, PatchKAN, PatchMLP
 from ..models.block import Block
 from ..modes import evaluating
 from ..registry import MIXERS
@@ -15,7 +15,6 @@ from ..registry import MIXERS
 PARTS: dict[str, type[nn.Module]] = {
     "patch KAN": PatchKAN,
     "patch MLP": PatchMLP,
-    "KAN convolution": KANConv,
     "axis mixing": AxisMixer,
     "global mapping": LowRankGlobal,
 }

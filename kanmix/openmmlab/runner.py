@@ -100,6 +100,12 @@ class KanmixRunner(Runner):
                 handler.addFilter(is_worth_showing)
         return logger
 
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        """mmdet's and mmseg's configs name theirs, so a later run of the process would log into the first's folder."""
+        if isinstance(visualizer, dict):
+            visualizer = {**visualizer, "name": self.experiment_name}
+        return super().build_visualizer(visualizer)
+
     def dump_config(self) -> None:
         """Left to `train`: testing must not write over the config of the run that it tests."""
 

@@ -121,7 +121,7 @@ def test_the_page_has_curves_and_taps(tmp_path):
     model = kanmix.ViK(dict(preset="tiny", dims=(4,), depths=(1,)), mixer="ContrastKAN", img_size=32)
     page = kanmix.analysis.explain(model, torch.randn(2, 3, 32, 32), tmp_path)
     numbers = json.loads((tmp_path / "summary.json").read_text())
-    assert list(numbers) == ["roughness", "taps", "receptive_fields"] and "Learned curves" in page.read_text()
+    assert list(numbers) == ["taps", "receptive_fields"] and "Learned curves" in page.read_text()
     (taps,) = numbers["taps"].values()
     assert taps["bent"] > 0.5 and np.argmax(taps["shares"]) == 12  # it starts as a noisy window on |x|
 

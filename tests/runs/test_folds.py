@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from dense_data import write_coco, write_masks
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from run_cases import run, same_weights, write_classes, write_config
@@ -57,6 +58,19 @@ def test_each_fold_is_a_run_scored_on_its_own_images_at_the_end(capsys):
         assert "Scoring: 6 images" in capsys.readouterr().out
         Path("m.json").unlink()
     assert run("test", root) == 1 and "fold1" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "write, library, metric", [(write_coco, "mmdet", "AP50"), (write_masks, "mmseg", "mIoU")]
+)
+def test_boxes_and_masks(write, library, metric):
+    pytest.importorskip(library)
+    root = kanmix.train(data=write(Path("dense")), folds=2, epochs=1, mixer="Pooling")
+    (train, val), other = (files_of(root / name) for name in ("fold1", "fold2"))
+    assert (val, train) == other and not train & val and all("train" in file for file in train | val)
+    assert read(root / "folds.json")["metric"] == metric
+    assert len(list(root.glob("fold?/*/vis_data/scalars.json"))) == 2
 
 
 def test_interrupted_folds_go_on_with_the_options_that_they_began_with(monkeypatch, capsys):
