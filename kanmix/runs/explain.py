@@ -9,13 +9,15 @@ import torch
 from mmengine.config import ConfigDict
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import DATASETS
-from torch import Tensor
+from torch import Tensor, nn
+from torchvision.transforms.functional import center_crop
 
 from ..analysis.explanation import explain
 from ..analysis.page import earlier_files
 from ..data.folders import image_files
 from ..data.images import check_images
 from ..errors import KanmixError, check_int
+from ..models.block import Block
 from ..openmmlab.building import build_model, in_scope
 from ..openmmlab.compat.build_errors import explain_build_errors
 from ..recipes.trained import Trained, TrainedOptions
@@ -54,14 +56,24 @@ def explain_run(options: ExplainOptions) -> Path:
         torch.default_generator.manual_seed(0)
         untrained = build_model(cfg)
     return explain(
-        model.get_submodule("backbone"),
-        _stacked(inputs),
+        _explained_part(model),
+        _stacked(inputs, getattr(model, "crop", None)),
         options.out,
         title=f"What {Path(trained.file).name} learned",
         subtitle=f"Config: {cfg.filename}. Images: {source}.",
-        untrained=untrained.get_submodule("backbone"),
+        untrained=_explained_part(untrained),
         overwrite=options.overwrite,
     )
+
+
+def _explained_part(model: Any) -> nn.Module:
+    """The backbone; with the neck, where that has blocks too, as a U-shaped network's does."""
+    neck = getattr(model, "neck", None)
+    if neck is None or not any(isinstance(module, Block) for module in neck.modules()):
+        return model.backbone
+    both = nn.ModuleDict(dict(backbone=model.backbone, neck=neck))
+    both.forward = model.extract_feat  # type: ignore[method-assign]
+    return both
 
 
 def _draw(total: int, count: int) -> list[int]:
@@ -80,7 +92,8 @@ def _validation_items(loader: ConfigDict, count: int) -> list[Any]:
     return [dataset[index] for index in _draw(len(dataset), count)]
 
 
-def _stacked(images: Sequence[Tensor]) -> Tensor:
-    """Images that the pipeline leaves at different sizes are cut to the smallest."""
+def _stacked(images: Sequence[Tensor], crop: int | None) -> Tensor:
+    """The middle of each, as large as the smallest; and for a model that trains on crops, no larger than those."""
     height, width = (min(image.shape[side] for image in images) for side in (2, 3))
-    return torch.cat([image[:, :, :height, :width] for image in images])
+    size = [min(height, crop or height), min(width, crop or width)]
+    return torch.cat([center_crop(image, size) for image in images])
