@@ -11,7 +11,7 @@ from ..description import Description, Part, Sample
 from ..finder import Finder, finder
 from ..folders import Tree
 from ..names import file_split, stem, words
-from .dividing import divided, files_by_split
+from .dividing import files_by_split, with_pool
 
 _FIELDS = {
     "images": ("id", "file_name", "width", "height"),
@@ -128,9 +128,7 @@ def read(tree: Tree) -> Description | None:
                         f"{sample.file} is listed twice, in {listing(map(tree.path, group))}. Keep one."
                     )
         parts[split] = Part(list(samples.values()), " and ".join(map(tree.path, group)))
-    pool = parts.pop("", None)
-    result = divided(tree, pool.samples) if pool else Description(tree, {}, [], has_splits=True)
-    result.parts = {**{s: Part(p.samples, pool.origin) for s, p in result.parts.items() if pool}, **parts}
+    result = with_pool(tree, parts)
     leading = splits.get("train") or splits.get("") or list(legends)
     result.classes = list(dict.fromkeys(name for file in leading for name in legends[file].values()))
     result.legend = legends[leading[0]]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..description import Description, Part, Sample
 from ..finder import Finder
@@ -101,6 +102,16 @@ def divided(
     if by_folders and not parts:
         parts = by_stated_split(tree, samples, lambda sample: folder_split(folder_of(sample.file)))
     return Description(tree, parts or {"train": part_of(tree, samples)}, [], bool(parts), sources)
+
+
+def with_pool(tree: Tree, parts: Mapping[str, Part], stated: Mapping[str, Part] | None = None) -> Description:
+    """The part '' comes from files that name no split. It is divided as `stated`, or else as the folder says."""
+    named = {split: part for split, part in parts.items() if split}
+    if (pool := parts.get("")) is None:
+        return Description(tree, named, [], has_splits=True)
+    result = divided(tree, pool.samples)
+    pooled = {split: replace(part, origin=pool.origin) for split, part in (stated or result.parts).items()}
+    return replace(result, parts=pooled | named, has_splits=bool(result.has_splits or stated or named))
 
 
 def training_labels(description: Description) -> set[str]:

@@ -11,7 +11,7 @@ from ..folders import Tree
 from ..names import split_named, stem, words
 from ..text import ClassNames, class_names, in_number_order
 from . import class_folders
-from .dividing import by_stated_split, divided, files_by_split, training_labels
+from .dividing import by_stated_split, files_by_split, training_labels, with_pool
 from .tables import Table, read_table
 
 
@@ -100,18 +100,10 @@ def _parts(tree: Tree, lines: dict[str, list[_Line]], files: dict[str, list[str]
         split: Part([line.sample for line in lines[split]], " and ".join(map(tree.path, files[split])))
         for split in files
     }
-    if (pool := parts.pop("", None)) is None:
-        return Description(tree, parts, [], has_splits=True)
-    stated = {line.sample.file: split_named(line.split) for line in lines[""]}
-    whole = divided(tree, pool.samples)
-    if own := by_stated_split(tree, pool.samples, lambda sample: stated[sample.file]):
-        whole.parts, whole.has_splits = own, True
-    whole.parts = {
-        **{split: replace(part, origin=pool.origin) for split, part in whole.parts.items()},
-        **parts,
-    }
-    whole.has_splits |= bool(parts)
-    return whole
+    stated = {line.sample: split_named(line.split) for line in lines.get("", ())}
+    return with_pool(
+        tree, parts, by_stated_split(tree, [line.sample for line in lines.get("", ())], stated.get)
+    )
 
 
 def _contradicts(result: Description, folders: Description, is_meant: bool) -> bool:

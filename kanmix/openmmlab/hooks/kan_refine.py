@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ...bases.base import check_positive
 from ...errors import KanmixError, check_int
 from ...kan import kan_layers, record_inputs
+from ...kan.editing import followed_by
 from ...kan.refinement import refit_layers
 from ...registry import PartConfig, check_arguments
 from .kan_form import KANLayoutHook, averages, unwrapped
@@ -86,14 +87,12 @@ class KANRefineHook(KANLayoutHook):
         if not is_main_process():
             shared = [{}]
         broadcast_object_list(shared)
-        error = step.apply(model, shared[0], self.tolerance)
+        layers = kan_layers(model).values()
+        with followed_by(runner.optim_wrapper.optimizer, layers):
+            error = step.apply(model, shared[0], self.tolerance)
         for average in averages(runner):
             step.apply(average.module, shared[0], None)
         self.follow(runner)
-        layers = kan_layers(model).values()
-        for layer in layers:  # momentum gathered on the old basis means nothing on the new one
-            for parameter in (getattr(layer, layer.WEIGHT), *layer.basis.parameters()):
-                runner.optim_wrapper.optimizer.state.pop(parameter, None)
         forms = {f"{layer.coefficients().shape[1]} {type(layer.basis).__name__}" for layer in layers}
         runner.logger.info(
             f"Refined {len(layers)} KAN layers to {', '.join(sorted(forms))} bases; "
