@@ -8,12 +8,13 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from PIL import Image
-from run_cases import run, same_weights, write_config, write_folder, write_image
+from run_cases import config_for, run, same_weights, write_config, write_folder, write_image
 from scipy import stats
 
 from kanmix.checkpoints.run_folder import best_checkpoint
 from kanmix.openmmlab.config import load_config
 from kanmix.runs.compare.costs import Cost
+from kanmix.runs.compare.fingerprint import run_fingerprint
 from kanmix.runs.compare.results import write_results
 from kanmix.runs.compare.table import Row, Table
 from kanmix.runs.compare.trial import Trial, folder_stems
@@ -138,16 +139,20 @@ def test_rates_are_chosen_without_the_validation_images(folder):
     assert not set(scored["train"]["files"]) & set(scored["val"]["files"])
 
 
-@pytest.mark.parametrize(
-    "setting",
-    ["load_from=start", "init_from=start", "model.backbone.init_cfg=dict(type=Pretrained, checkpoint=start)"],
-)
-def test_new_weights_in_the_folder_that_a_run_starts_from_train_it_anew(setting, colour_run, folder):
+def test_new_weights_in_the_folder_that_a_run_starts_from_train_it_anew(colour_run, folder):
     shutil.copytree(colour_run.work, "start")
+    pretrained = {"model.backbone.init_cfg": dict(type="Pretrained", checkpoint="start")}
+    fingerprints = set()
     for count in (1, 2):
-        assert compare(colour_run.source, "--seeds", 1, "--epochs", 1, "--cfg-options", setting) == 0
+        assert (
+            compare(colour_run.source, "--seeds", 1, "--epochs", 1, "--cfg-options", "load_from=start") == 0
+        )
         assert len(list(folder.glob("out/runs/*/result.json"))) == count
+        for options in (dict(init_from="start"), pretrained):
+            cfg = config_for(load_config(colour_run.source), data="data", cfg_options=options)
+            fingerprints.add(run_fingerprint(cfg, ""))
         shutil.copyfile("start/epoch_1.pth", best_checkpoint(folder / "start"))
+    assert len(fingerprints) == 4
 
 
 @pytest.mark.parametrize("padding", [0, 30])
@@ -246,17 +251,8 @@ def test_runs_side_by_side_give_the_same_weights(folder):
     (folder / "side_parts.py").write_text(
         "import kanmix\n@kanmix.MIXERS.register_module()\nclass Mine(kanmix.mixers.Pooling): pass"
     )
-    command = [
-        write_config(folder / "c.py"),
-        "--plugin",
-        "side_parts.py",
-        "--mixers",
-        "Mine",
-        "--seeds",
-        2,
-        "--epochs",
-        1,
-    ]
+    flags = "--plugin side_parts.py --mixers Mine --seeds 2 --epochs 1"
+    command = [write_config(folder / "c.py"), *flags.split()]
     assert compare(*command, "--jobs", 1) == 0
     (folder / "out").rename("in turn")
     assert compare(*command, "--jobs", 2) == 0

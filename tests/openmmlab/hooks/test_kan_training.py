@@ -26,6 +26,8 @@ def config(folder, steps=None, basis="RBF", hooks=(), **more):
     """Four epochs of two batches."""
     cfg = load_config("digits")
     patch = dict(patch_size=2, basis=dict(type=basis, num_bases=4 if basis == "RBF" else 8))
+    if basis != "RBF":  # each new basis compiles its kernels, and the runs that start from RBFs cover that
+        patch["path"] = "tiled"
     cfg.model.backbone.arch = dict(preset="tiny", dims=(4, 8), depths=(1, 1))
     cfg.model.backbone.mixer = dict(type="MultiPatchRBFKAN", patch=patch, global_map=dict(rank=2))
     cfg.model.head.in_channels = 8
