@@ -12,11 +12,15 @@ from typing import Any
 from mmengine.config import Config
 
 from ..checkpoints import run_folder
-from ..checkpoints.settings import by_dotted_key, nested_dicts
+from ..checkpoints.file import checkpoint_classes, read_checkpoint
+from ..checkpoints.settings import by_dotted_key, checkpoint_meta, nested_dicts
+from ..data.description import Description
 from ..data.folds import Fold
+from ..data.record import RECORD_KEY, TrainedImages
 from ..errors import KanmixError, check_int
 from ..files import check_absent, make_output_folder, numbered_folders, write_text
 from ..openmmlab.scores import Score
+from ..recipes.data import own_description
 from ..recipes.options import TrainOptions
 
 #: A resumed run may differ in these.
@@ -32,7 +36,7 @@ def planned(options: TrainOptions) -> list[Fold]:
 
 
 def choose_nothing(cfg: Config, options: TrainOptions) -> None:
-    """A fold's images give its score, so they must not steer its training or pick its checkpoint."""
+    """A fold's images give its score, so they must not shape its first weights, its training or its checkpoint."""
     if not cfg.get("val_dataloader"):
         raise KanmixError(
             "--folds scores each fold, so it needs validation: no --no-validate, and a val_dataloader."
@@ -48,6 +52,20 @@ def choose_nothing(cfg: Config, options: TrainOptions) -> None:
     for hook in nested_dicts([cfg.get("default_hooks"), cfg.get("custom_hooks")]):
         if hook.get("save_best"):
             hook["save_best"] = None
+    if start := not cfg.resume and (cfg.get("init_from") or cfg.get("load_from")):
+        _check_has_not_learned(start, own_description(cfg))
+
+
+def _check_has_not_learned(start: str, description: Description | None) -> None:
+    checkpoint = read_checkpoint(start) if os.path.isfile(start) else {}
+    record = checkpoint_meta(checkpoint).get(RECORD_KEY)
+    if record and description and checkpoint_classes(checkpoint):  # a swap saw its images, but no label
+        trained, part = TrainedImages.unpack(record["trained"]), description.parts["train"]
+        if seen := sum(digest in trained for digest in description.tree.digests(part.files)):
+            raise KanmixError(
+                f"{start} was trained on {seen:,} of the images that --folds scores, so the scores would be too "
+                "good. Start from other weights."
+            )
 
 
 def has_begun(folder: str | os.PathLike[str] | None) -> bool:

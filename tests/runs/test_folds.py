@@ -113,6 +113,12 @@ def test_mistakes_are_named_before_anything_is_written(command, flags, cause, ca
     assert cause in capsys.readouterr().err and not Path("work_dirs").exists()
 
 
+def test_weights_that_learned_the_scored_images_are_refused(colour_run, capsys):
+    command = ["train", colour_run.source, "--init", colour_run.work, "--folds", 2, "--epochs", 1, "--data"]
+    assert run(*command, colour_run.data) == 1 and "trained on 24 of the images" in capsys.readouterr().err
+    assert run(*command, "data") == 0
+
+
 def test_a_comparison_pairs_its_rows_and_tunes_inside_each_fold():
     flags = (
         "--mixers Pooling Identity --data data --folds 2 --epochs 1 --lr 1e-9 2e-2 --jobs 1 --work-dir out"
