@@ -81,7 +81,7 @@ def update_grid(
     """Fit the range of every basis to what its layer really gets, keeping the curves there. See `refine`.
 
     Examples:
-        >>> layer = kanmix.CurveLayer(1, 1, "BSpline")
+        >>> layer = kanmix.KANLinear(1, 1, "BSpline")
         >>> error = kanmix.update_grid(layer, torch.linspace(0, 1, 50)[:, None])
         >>> layer.input_range()
         tensor([[-0.0200,  1.0200]])
