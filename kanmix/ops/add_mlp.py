@@ -46,13 +46,15 @@ def _narrow(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(F.gelu(hidden), weight.flatten(1), bias).permute(0, 3, 1, 2)
 
 
-def _lean_mlp(normed: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+def _lean_mlp(normed: Tensor, *layers: Tensor) -> Tensor:
     """`plain_mlp`, keeping the hidden layer only as it is before GELU."""
-    if not torch.is_grad_enabled():
-        return plain_mlp(normed, w1, b1, w2, b2)
+    on_cpu, with_grad = suit_cpu_kernels(normed, *layers), torch.is_grad_enabled()
+    if not (on_cpu or with_grad):
+        return plain_mlp(normed, *layers)
     if not torch.compiler.is_compiling():
-        return _Mlp.apply(normed, w1, b1, w2, b2)
-    return checkpoint(_narrow, _widen(normed, w1, b1), w2, b2, use_reentrant=False, preserve_rng_state=False)
+        return _Mlp.apply(normed, on_cpu and layers[0].shape[0] % _LEAST_LANES == 0, with_grad, *layers)
+    hidden = _widen(normed, *layers[:2])
+    return checkpoint(_narrow, hidden, *layers[2:], use_reentrant=False, preserve_rng_state=False)
 
 
 def add_mlp(
@@ -111,31 +113,40 @@ def _flat(w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> list[Tensor]:
 
 
 class _Mlp(torch.autograd.Function):
-    """In PyTorch's own operations. `checkpoint` does the same, in Python that takes longer than a GPU's work."""
+    """With PyTorch's own products. `checkpoint` does the same, in Python that takes longer than a GPU's work."""
 
     @staticmethod
-    def forward(ctx: Any, normed: Tensor, *layers: Tensor) -> Tensor:
+    def forward(ctx: Any, normed: Tensor, on_cpu: bool, with_grad: bool, *layers: Tensor) -> Tensor:
         w1, b1, w2, b2 = _flat(*(tensor.to(product_dtype(tensor)) for tensor in layers))
         hidden = torch.addmm(b1, _rows(normed), w1.t())
         ctx.save_for_backward(normed, *layers, hidden, w1, w2)
-        return _map(torch.addmm(b2, F.gelu(hidden), w2.t()), normed)
+        ctx.gelu = kernels_for("cpu", "mlp").gelu if on_cpu else None
+        active = (
+            ctx.gelu(hidden, torch.empty_like(hidden) if with_grad else hidden) if on_cpu else F.gelu(hidden)
+        )
+        return _map(torch.addmm(b2, active, w2.t()), normed)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         normed, *layers, hidden, w1, w2 = ctx.saved_tensors
         if needs_plain_gradients(grad):
-            return plain_gradients(
+            d_normed, *found = plain_gradients(
                 lambda *inputs: plain_mlp(*(each.to(grad.dtype) for each in inputs)), (normed, *layers), grad
             )
+            return d_normed, None, None, *found
         with without_autocast():  # the dtypes are those of the forward pass
             grad, trains = _rows(grad), any(ctx.needs_input_grad[1:])
-            d_w2 = (grad.t() @ F.gelu(hidden)).view_as(layers[2]) if trains else None
-            d_hidden = torch.ops.aten.gelu_backward(grad @ w2, hidden)
+            if ctx.gelu and trains:  # one pass gives GELU again, and goes back through it
+                d_hidden = grad @ w2
+                d_w2 = grad.t() @ ctx.gelu(hidden.contiguous(), torch.empty_like(d_hidden), d_hidden)
+            else:
+                d_w2 = grad.t() @ F.gelu(hidden) if trains else None
+                d_hidden = torch.ops.aten.gelu_backward(grad @ w2, hidden)
             d_normed = _map(d_hidden @ w1, normed)
-            if not trains:
-                return d_normed, None, None, None, None
+            if d_w2 is None:
+                return d_normed, *[None] * 6
             d_w1 = (d_hidden.t() @ _rows(normed)).view_as(layers[0])
-            return d_normed, d_w1, d_hidden.sum(0), d_w2, grad.sum(0)
+            return d_normed, None, None, d_w1, d_hidden.sum(0), d_w2.view_as(layers[2]), grad.sum(0)
 
 
 class _AddMlp(torch.autograd.Function):

@@ -20,7 +20,7 @@ from .dispatch import (
     product_dtype,
     suit_cpu_kernels,
 )
-from .group_norm import GroupNorm, GuardedGroupNorm, group_norm, in_format_of
+from .group_norm import HAS_CPU_FAULT, GroupNorm, GuardedGroupNorm, group_norm, in_format_of
 
 _GROUP_NORMS = (nn.GroupNorm, GuardedGroupNorm)
 FUSED_NORMS = (nn.BatchNorm2d, *_GROUP_NORMS)
@@ -78,10 +78,12 @@ def are_channel_vectors(x: Tensor, *vectors: Tensor | None) -> bool:
 
 def normalize(module: Any, x: Tensor, for_product: bool = False) -> Tensor:
     """module(x), in the memory format of `x`. `for_product` lets it round as autocast would before a product."""
-    if suit_cpu_kernels(x) and (norm := start_norm(module, x)):
-        dtype = product_dtype(x) if for_product else x.dtype
+    dtype, is_group_norm = product_dtype(x) if for_product else x.dtype, type(module) in _GROUP_NORMS
+    # With no cast to share its pass with, PyTorch's own GroupNorm is as fast.
+    gains = not is_group_norm or dtype is not x.dtype or HAS_CPU_FAULT
+    if gains and suit_cpu_kernels(x) and (norm := start_norm(module, x)):
         return _AddNormed.apply(None, x, norm.weight, norm.bias, None, None, norm, dtype)
-    if type(module) in _GROUP_NORMS and may_fuse((module, type(module))):
+    if is_group_norm and may_fuse((module, type(module))):
         return group_norm(
             x, GroupNorm(module.num_groups, module.weight, module.bias, module.eps), for_product
         )

@@ -66,6 +66,22 @@ def test_dilation(height, width, dilation):
         assert relative_error(actual, wanted.detach()) < 1e-5
 
 
+def test_bfloat16_maps_are_rounded_once():
+    x = torch.randn(2, 5, 11, 16).permute(0, 3, 1, 2).bfloat16()
+    tensors = [x, torch.randn(16, 1, 3, 3) / 3, torch.randn(16)]
+    exact = [each.double().requires_grad_() for each in tensors]
+    leaves = [each.requires_grad_() for each in tensors]
+    found, wanted, grad = torch.autocast("cpu")(depthwise)(*leaves), convolution(*exact), torch.randn_like(x)
+    assert found.dtype == torch.bfloat16 and relative_error(found, wanted.detach()) < 2**-8
+    pairs = zip(
+        torch.autograd.grad(found, leaves, grad),
+        torch.autograd.grad(wanted, exact, grad.double()),
+        strict=True,
+    )
+    for (actual, expected), tolerance in zip(pairs, (2**-8, 1e-5, 1e-5), strict=True):
+        assert relative_error(actual, expected) < tolerance
+
+
 def test_second_derivatives():
     assert_matches((2, 16, 5, 4), 3, order=2)
 

@@ -60,6 +60,20 @@ def test_every_basis(config):
     assert_matches((2, 16, 5, 9), basis=config, silu=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_under_autocast_maps_are_rounded_once(dtype):
+    mixer = shaken(kanmix.build_mixer("KANConv", 16, 4))
+    x, grad = torch.randn(2, 2, 16, 5, 9).bfloat16()
+    exact, reference = x.double().requires_grad_(), copy.deepcopy(mixer).double()
+    x = x.to(dtype).requires_grad_()
+    found, wanted = torch.autocast("cpu")(mixer)(x), tap_by_tap(reference, exact)
+    found.backward(grad), wanted.backward(grad.double())
+    assert found.dtype == torch.bfloat16 and relative_error(found, wanted.detach()) < 2**-8
+    assert relative_error(x.grad, exact.grad) < 2**-8
+    assert relative_error(mixer.weight.grad, reference.weight.grad) < 1e-5
+    assert relative_error(mixer.bias.grad, reference.bias.grad) < 1e-5
+
+
 def test_second_derivatives():
     assert_matches((2, 16, 5, 4), order=2, basis=dict(type="RBF", num_bases=3))
 

@@ -25,6 +25,10 @@ def random_map(images, dim, height, width):
     return torch.randn(images, height, width, dim).permute(0, 3, 1, 2)
 
 
+def alone(norm, x):
+    return add_normed(torch.zeros_like(x), x, norm, torch.ones(x.shape[1]))
+
+
 def build(name, dim):
     norm = shaken(NORMS[name](dim))
     norm(3 * random_map(2, dim, 2, 2) + 1)
@@ -69,16 +73,12 @@ def test_a_norm_with_a_layer_scale_drop_path_and_a_residual(name, shape, order):
 @pytest.mark.parametrize("name", ["batch", "image"])
 def test_threads_share_a_map_whose_mean_is_far_from_zero(name, three_threads):
     # The tolerance is the rounding of such a mean.
-    assert_matches(
-        normalize, nn.Module.__call__, build(name, 16), [random_map(2, 16, 61, 60) + 1000], 1, 1e-4
-    )
+    assert_matches(alone, nn.Module.__call__, build(name, 16), [random_map(2, 16, 61, 60) + 1000], 1, 1e-4)
 
 
 @pytest.mark.parametrize("name", ["batch", "image"])
 def test_bfloat16_maps_are_rounded_once(name):
-    assert_matches(
-        normalize, nn.Module.__call__, build(name, 16), [random_map(2, 16, 9, 9).bfloat16()], 1, 2**-8
-    )
+    assert_matches(alone, nn.Module.__call__, build(name, 16), [random_map(2, 16, 9, 9).bfloat16()], 1, 2**-8)
 
 
 def test_bfloat16_is_rounded_as_pytorch_rounds_it():
@@ -108,3 +108,24 @@ def test_a_block_of_three_batch_norms(order):
     assert "AddNormed" in found[0].grad_fn.next_functions[0][0].name()
     for actual, wanted in zip(found, expected, strict=True):
         assert relative_error(actual.double(), wanted.detach().double()) < 1e-5
+
+
+@pytest.mark.parametrize("mixer", ["ContrastKAN", "MultiPatchRBFKANPlus", "MultiPatchRBFKAN"])
+def test_under_autocast_a_block_stays_on_its_kernels(mixer):
+    def names(node):
+        return {node.name()}.union(*(names(child) for child, _ in node.next_functions if child))
+
+    block = shaken(Block(16, kanmix.build_mixer(mixer, 16, 7), partial(nn.GroupNorm, 1), 4, 0.5, 0))
+    plain, x = copy.deepcopy(block).double(), random_map(4, 16, 7, 7).bfloat16()
+    kanmix.set_kan_path(plain, "plain")
+    expected = results(nn.Module.__call__, copy.deepcopy(plain), [x.double()])
+    found = results(torch.autocast("cpu")(nn.Module.__call__), block, [x])
+    assert {"_NodeBackward", "TapConvolutionBackward", "_AddNormedBackward"} <= names(found[0].grad_fn)
+    rounded = results(torch.autocast("cpu")(nn.Module.__call__), plain.float(), [x])
+
+    def error(results):
+        return sum((each - wanted).double().norm() for each, wanted in zip(results, expected, strict=True))
+
+    assert error(found) < 1.5 * error(rounded)
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert torch.equal(block(x), found[0])

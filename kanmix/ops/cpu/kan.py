@@ -9,6 +9,7 @@ from ..formula import Formula
 from ..patches import as_map
 from .kan_writer import TILE_ROWS, Layer, compile_kernel
 from .llvm_writer import host_lanes
+from .maps import sum_of_shares
 
 MAX_PARTIAL_SUMS = 1 << 26  # floats, over all shares: a very wide layer uses fewer threads instead
 
@@ -31,17 +32,16 @@ def _share_count(layer: Layer, x: Tensor) -> int:
 
 def _run(layer: Layer, backward: bool, shares: int, flat: list[Tensor], maps: list[Tensor]) -> None:
     """The last of `maps` is the one that the kernel writes."""
-    *sources, result = maps
-    target = result if result.dtype == torch.float32 else torch.empty_like(result, dtype=torch.float32)
-    maps = [*(source.float() for source in sources), target]
-    scratch = target.new_empty(shares * sum(layer.scratch_sizes))
+    result = maps[-1]
+    maps = [each.float() if each.dtype is torch.float16 else each for each in maps]
+    scratch = flat[0].new_empty(shares * sum(layer.scratch_sizes))
     arguments: list[Tensor | int] = [*as_map(maps[0].shape, layer.patch_size, 1), scratch]
     arguments += [part.contiguous() for part in flat]
     for tensor in maps:
         arguments += [tensor, *as_map(tensor.stride(), layer.patch_size, 0)]
-    compile_kernel(layer, backward).run(shares, arguments)
-    if target is not result:
-        result.copy_(target)
+    compile_kernel(layer, tuple(each.dtype for each in maps), backward).run(shares, arguments)
+    if maps[-1] is not result:
+        result.copy_(maps[-1])
 
 
 def forward(
@@ -75,7 +75,7 @@ def backward(
     whole, *by_lane = sums = [weight.new_zeros(shares, *shape) for shape in layer.sum_shapes]
     _run(layer, True, shares, [table, varying, *sums], [x, grad, dx])
     rest, d_table, d_bias = (part.sum((0, -1)) for part in by_lane)
-    d_weight = torch.cat([whole.sum(0), rest], 2)
+    d_weight = torch.cat([sum_of_shares(whole), rest], 2)
     if varying is not weight:
         d_weight = torch.cat([d_bias.expand(len(weight), 1, -1), d_weight], 1)
     return d_table, d_weight, d_bias

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..dispatch import channels_last
+from ..dispatch import channels_last, product_dtype
 from ..expressions import Evaluation, Expression, Node, X, gradients
 from ..formula import Formula
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
@@ -22,17 +22,21 @@ BAND = 16
 RUN = 8  # neighbouring outputs, which share their loads
 ACCUMULATORS = 12
 
+#: Of x and of the result; going back, also of the gradient.
+Dtypes = tuple[torch.dtype, ...]
+
 
 class _ConvWriter(Writer):
     """The weight is (terms, taps, C), and the table (columns, C). A line is one term of one row."""
 
-    def __init__(self, terms: tuple[Expression, ...], size: int, lanes: int, dtype: torch.dtype) -> None:
+    def __init__(self, terms: tuple[Expression, ...], size: int, lanes: int, dtypes: Dtypes) -> None:
         super().__init__(lanes)
         self.terms, self.size, self.reach = terms, size, size // 2
         sizes = [self.next_index() for _ in range(6)]
         self.images, self.height, self.width, self.channels, self.line, self.scratch_size = sizes
         self.scratch, self.table, self.weight = (self.next_floats() for _ in range(3))
-        self.x, self.result = self.next_floats(dtype), self.next_floats(dtype)
+        self.x, self.result = map(self.next_floats, dtypes[:2])
+        self.grad_dtype = dtypes[-1]
 
     @contextmanager
     def each_band(self) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
@@ -95,7 +99,7 @@ class _ConvWriter(Writer):
 
     def write_backward(self, trained: tuple[Node, ...]) -> None:
         """Each share sums the gradients of the weight, the table and the bias, in its own part of `sums`."""
-        grad, sums, sums_size = self.next_floats(self.x.dtype), self.next_floats(), self.next_index()
+        grad, sums, sums_size = self.next_floats(self.grad_dtype), self.next_floats(), self.next_index()
         with self.each_band() as (share, channel, start, top, bottom):
             ring, d_weight = self.scratch + share * self.scratch_size, sums + (share * sums_size + channel)
             lines, d_table = (
@@ -162,10 +166,8 @@ class _ConvWriter(Writer):
 
 
 @functools.cache
-def _kernel(
-    formula: Formula, terms: int, size: int, lanes: int, dtype: torch.dtype, backward: bool
-) -> Kernel:
-    writer = _ConvWriter(formula.terms[:terms], size, lanes, dtype)
+def _kernel(formula: Formula, terms: int, size: int, lanes: int, dtypes: Dtypes, backward: bool) -> Kernel:
+    writer = _ConvWriter(formula.terms[:terms], size, lanes, dtypes)
     if backward:
         writer.write_backward(formula.trained)
     else:
@@ -174,13 +176,13 @@ def _kernel(
 
 
 def _run(
-    formula: Formula, x: Tensor, table: Tensor, weight: Tensor, backward: bool, *own: Tensor | int
+    formula: Formula, x: Tensor, table: Tensor, weight: Tensor, dtypes: Dtypes, *own: Tensor | int
 ) -> Tensor:
     (images, channels, height, width), (_, terms, size, _) = x.shape, weight.shape
-    lanes = lanes_for(channels)
+    lanes, backward = lanes_for(channels), len(dtypes) == 3
     line = (width + -width % RUN + size - 1) * lanes
     scratch = weight.new_zeros(share_count(x), line * (size + terms if backward else size * terms))
-    result = torch.empty_like(x, memory_format=torch.channels_last)
+    result = torch.empty_like(x, dtype=dtypes[1], memory_format=torch.channels_last)
     tensors = (
         scratch,
         table.t().contiguous(),
@@ -189,12 +191,12 @@ def _run(
         result,
     )
     sizes = images, height, width, channels, line, scratch.shape[1]
-    _kernel(formula, terms, size, lanes, x.dtype, backward).run(scratch.shape[0], [*sizes, *tensors, *own])
+    _kernel(formula, terms, size, lanes, dtypes, backward).run(scratch.shape[0], [*sizes, *tensors, *own])
     return result
 
 
 def forward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return _run(formula, x, table, weight, False, bias.contiguous())
+    return _run(formula, x, table, weight, (x.dtype, product_dtype(x)), bias.contiguous())
 
 
 def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
@@ -202,6 +204,15 @@ def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: T
     channels = weight.shape[0]
     counts = [weight.numel() // channels, formula.columns, 1]
     sums = weight.new_zeros(share_count(x), sum(counts), channels)
-    d_x = _run(formula, x, table, weight, True, channels_last(grad), sums, sum(counts) * channels)
+    d_x = _run(
+        formula,
+        x,
+        table,
+        weight,
+        (x.dtype, x.dtype, grad.dtype),
+        channels_last(grad),
+        sums,
+        sum(counts) * channels,
+    )
     d_weight, d_table, d_bias = sum_of_shares(sums).t().split_with_sizes(counts, 1)
     return d_x, d_table, d_weight.reshape(weight.shape), d_bias.view(-1)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import torch
+
 from ..expressions import Evaluation, Expression, Node, X, gradients, in_order
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
 from .vector_math import PRIMITIVES
@@ -71,14 +73,14 @@ class _Tile:
 class _KernelWriter(Writer):
     """Arguments, in order: the map's shape, scratch, table, weight, then the pass's own."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, dtypes: tuple[torch.dtype, ...]) -> None:
         super().__init__(layer.lanes)
-        self.layer = layer
+        self.layer, self.map_dtypes = layer, iter(dtypes)
         self.images, self.channels, self.height, self.width = (self.next_index() for _ in range(4))
         self.scratch, self.table, self.weight = (self.next_floats() for _ in range(3))
 
     def next_map(self) -> Map:
-        return self.next_floats(), [self.next_index() for _ in range(4)]
+        return self.next_floats(next(self.map_dtypes)), [self.next_index() for _ in range(4)]
 
     def scratch_of(self, share: Value) -> list[Floats]:
         sizes = self.layer.scratch_sizes
@@ -297,8 +299,8 @@ class _KernelWriter(Writer):
 
 
 @functools.cache
-def compile_kernel(layer: Layer, backward: bool) -> Kernel:
-    writer = _KernelWriter(layer)
+def compile_kernel(layer: Layer, dtypes: tuple[torch.dtype, ...], backward: bool) -> Kernel:
+    writer = _KernelWriter(layer, dtypes)
     if backward:
         writer.write_backward()
     else:

@@ -126,6 +126,25 @@ def _scaling_kernel(lanes: int) -> Kernel:
     return writer.compile()
 
 
+@functools.cache
+def _gelu_kernel(lanes: int, dtype: torch.dtype, backward: bool) -> Kernel:
+    writer = Writer(lanes)
+    rows, features = writer.next_index(), writer.next_index()
+    hidden, active, grad = (writer.next_floats(dtype) for _ in range(3))
+    with writer.each_item(rows) as (_, row), writer.loop((row + 1) * features, lanes, row * features) as at:
+        active[at], slope = _gelu(hidden[at])
+        if backward:
+            grad[at] *= slope
+    return writer.compile()
+
+
+def gelu(hidden: Tensor, out: Tensor, grad: Tensor | None = None) -> Tensor:
+    """Between PyTorch's own products. `out` may be `hidden`. The gradient of `out` becomes that of `hidden`."""
+    kernel = _gelu_kernel(lanes_for(hidden.shape[1], 2), hidden.dtype, grad is not None)
+    kernel.run(share_count(hidden), [*hidden.shape, hidden, out, grad])
+    return out
+
+
 def _runs(rows: int, features: int) -> tuple[int, list[tuple[int, int]]]:
     """The most rows of a run, and each one's first row and length."""
     limit = max(1, min(TILE_ROWS, TILE_VALUES // features)) * torch.get_num_threads()

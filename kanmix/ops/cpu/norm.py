@@ -18,6 +18,7 @@ from .llvm_writer import Floats, Kernel, Value, Variable, Writer
 from .maps import lanes_for, share_count
 
 CHUNK = 64  # positions: few enough to sum in float32, and to stay in the cache
+RUN = 8  # positions whose sums stay in registers
 #: The rows of a set's factors. Going forward, the result is GAIN · (x − MEAN) + SHIFT.
 MEAN, RSTD, GAIN, SHIFT = range(4)
 STAGES = range(3)
@@ -97,23 +98,44 @@ class _NormWriter(Writer):
             self.scale.or_else(channel, 1),
         ]
 
+    def add_up(
+        self, sums: Value, start: Value, stop: Value, terms: Callable[[Value, Value], tuple[Value, Value]]
+    ) -> None:
+        """Sums two functions of the channel and the offset over a chunk, reading it nearly in order."""
+        with self.loop(stop, self.channels * RUN, start) as first:
+            for channel in self.each_channel():
+                places = sums + channel, sums + self.row(1, channel)
+                totals = [Variable(self.zeros().replace_where(first > start, self.sums[at])) for at in places]
+                with self.loop(
+                    (first + self.channels * RUN).at_most(stop), self.channels, first + channel
+                ) as at:
+                    for total, term in zip(totals, terms(channel, at), strict=True):
+                        total.add(term)
+                for at, total in zip(places, totals, strict=True):
+                    self.sums[at] = total.get()
+
+    def sweep(self, start: Value, stop: Value, value: Callable[[Value, Value], Value]) -> None:
+        """Writes a function of the channel and the offset over a chunk."""
+        with self.loop(stop, self.channels, start) as first:
+            for channel in self.each_channel():
+                self.result[first + channel] = value(channel, first + channel) + self.onto.or_else(
+                    first + channel, 0
+                )
+
     def sum_moments(self) -> None:
         """Each chunk's mean and squared deviations. They start from its first value, in case it is far from zero."""
+
+        def powers(channel: Value, at: Value) -> tuple[Value, Value]:
+            deviation = self.x[at] - self.x[start + channel]
+            return deviation, deviation * deviation
+
         with self.each_chunk(0) as (sums, _, start, stop, _):
-            length = self.as_floats((stop - start) // self.channels)
+            self.add_up(sums, start, stop, powers)
+            share = self.number(1) / self.as_floats((stop - start) // self.channels)
             for channel in self.each_channel():
-                origin, total, squares = (
-                    self.x[start + channel],
-                    Variable(self.zeros()),
-                    Variable(self.zeros()),
-                )
-                with self.loop(stop, self.channels, start + channel) as at:
-                    deviation = self.x[at] - origin
-                    total.add(deviation)
-                    squares.add(deviation * deviation)
-                offset = total.get() / length
-                self.sums[sums + channel] = origin + offset
-                self.sums[sums + self.row(1, channel)] = (squares.get() - offset * total.get()).at_least(0)
+                total, second = self.sums[sums + channel], sums + self.row(1, channel)
+                self.sums[sums + channel] = self.x[start + channel] + share * total
+                self.sums[second] = (self.sums[second] - share * total * total).at_least(0)
 
     def join_moments(self, first: Value, means: Floats, variances: Floats) -> None:
         def mean(channel: Value) -> Value:
@@ -151,32 +173,34 @@ class _NormWriter(Writer):
                 weight, bias, scale = self.parameters(channel)
                 rstds[channel] = rstd = self.number(1) / (rstds[channel] + eps).intrinsic("sqrt")
                 gains[channel], shifts[channel] = scale * weight * rstd, scale * bias
-        with self.each_chunk(2) as (_, own, start, stop, keep):
-            for channel in self.each_channel():
-                mean, gain, shift = (
-                    self.factors[own + self.row(part, channel)] for part in (MEAN, GAIN, SHIFT)
-                )
-                self.sweep(start + channel, stop, lambda at: keep * (gain * (self.x[at] - mean) + shift))  # noqa: B023
 
-    def sweep(self, start: Value, stop: Value, value: Callable[[Value], Value]) -> None:
-        with self.loop(stop, self.channels, start) as at:
-            self.result[at] = value(at) + self.onto.or_else(at, 0)
+        def normed(channel: Value, at: Value) -> Value:
+            mean, gain, shift = (self.factors[own + self.row(part, channel)] for part in (MEAN, GAIN, SHIFT))
+            return keep * (gain * (self.x[at] - mean) + shift)
+
+        with self.each_chunk(2) as (_, own, start, stop, keep):
+            self.sweep(start, stop, normed)
 
     def write_backward(self, grad_dtype: torch.dtype) -> None:
         """`slopes` is laid out as `factors`. `d_parameters` has rows for the weight, the bias and the scale."""
         grad, slopes, d_parameters = self.next_floats(grad_dtype), self.next_floats(), self.next_floats()
+
+        def products(channel: Value, at: Value) -> tuple[Value, Value]:
+            kept = keep * grad[at]
+            return kept, kept * (self.x[at] - self.factors[own + channel])
+
+        def gradient(channel: Value, at: Value) -> Value:
+            direct = keep * self.factors[own + self.row(GAIN, channel)] * grad[at]
+            if self.over == "fixed":
+                return direct
+            level, tilt = (
+                slopes[own + channel],
+                slopes[own + self.row(1, channel)],
+            )  # x moved the statistics too
+            return direct - (tilt * (self.x[at] - self.factors[own + channel]) + level)
+
         with self.each_chunk(0) as (sums, own, start, stop, keep):
-            for channel in self.each_channel():
-                mean, plain, weighted = (
-                    self.factors[own + channel],
-                    Variable(self.zeros()),
-                    Variable(self.zeros()),
-                )
-                with self.loop(stop, self.channels, start + channel) as at:
-                    plain.add(grad[at])
-                    weighted.add(grad[at] * (self.x[at] - mean))
-                self.sums[sums + channel] = keep * plain.get()
-                self.sums[sums + self.row(1, channel)] = keep * weighted.get()
+            self.add_up(sums, start, stop, products)
         with self.each_set() as (first, own):
             for channel in self.each_channel():
                 rstd, (weight, bias, scale) = (
@@ -186,27 +210,16 @@ class _NormWriter(Writer):
                 plain_sum = self.total(first, channel, lambda plain, _, __: plain)
                 normed_sum = rstd * self.total(first, channel, lambda _, weighted, __: weighted)
                 found = scale * normed_sum, scale * plain_sum, weight * normed_sum + bias * plain_sum
-                for part, gradient in enumerate(found):
+                for part, term in enumerate(found):
                     at = self.row(part, channel)
-                    d_parameters[at] = gradient + d_parameters[at].replace_where(first < 1, 0)
+                    d_parameters[at] = term + d_parameters[at].replace_where(first < 1, 0)
                 gain = self.factors[own + self.row(GAIN, channel)]
                 slopes[own + channel] = gain * plain_sum / self.count
                 slopes[own + self.row(1, channel)] = gain * rstd * normed_sum / self.count
             for part in range(2):
                 self.pool(slopes + self.row(part, own))
         with self.each_chunk(2) as (_, own, start, stop, keep):
-            for channel in self.each_channel():
-                self.sweep_back(grad, slopes, own + channel, start + channel, stop, keep)
-
-    def sweep_back(
-        self, grad: Floats, slopes: Floats, own: Value, start: Value, stop: Value, keep: Value
-    ) -> None:
-        mean, gain = self.factors[own], keep * self.factors[self.row(GAIN, own)]
-        if self.over == "fixed":
-            self.sweep(start, stop, lambda at: gain * grad[at])
-        else:  # x also moved the statistics
-            level, tilt = slopes[own], slopes[self.row(1, own)]
-            self.sweep(start, stop, lambda at: gain * grad[at] - (tilt * (self.x[at] - mean) + level))
+            self.sweep(start, stop, gradient)
 
 
 @functools.cache
