@@ -41,7 +41,12 @@ def needs_plain_operations() -> bool:
 
 
 def may_fuse(*modules: tuple[nn.Module, type[nn.Module]]) -> bool:
-    """Whether an op may stand in for these modules: each is just of its class, and has no hook to call."""
+    """Whether an op may stand in for these modules, here and now."""
+    return are_as_built(*modules) and not needs_plain_operations()
+
+
+def are_as_built(*modules: tuple[nn.Module, type[nn.Module]]) -> bool:
+    """Whether each module is just of its class, and has no hook to call."""
     for module, kind in modules:
         if type(module) is not kind or "forward" in module.__dict__:
             return False
@@ -55,7 +60,7 @@ def may_fuse(*modules: tuple[nn.Module, type[nn.Module]]) -> bool:
     shared = nn.modules.module
     forward_hooks = shared._global_forward_hooks or shared._global_forward_pre_hooks
     backward_hooks = shared._global_backward_hooks or shared._global_backward_pre_hooks
-    return not (forward_hooks or backward_hooks or needs_plain_operations())
+    return not (forward_hooks or backward_hooks)
 
 
 def is_same_size_convolution(

@@ -74,11 +74,16 @@ def _axis(dim: int, rank: int) -> int:
     return range(rank)[dim]
 
 
-def _getitem(x: np.ndarray, index: Any) -> np.ndarray:
-    parts, everything = list(index) if isinstance(index, tuple) else [index], slice(None)
+def _spelled_out(index: Any, rank: int) -> list[Any]:
+    parts = list(index) if isinstance(index, tuple) else [index]
     if Ellipsis in parts:
         at, axes_named = parts.index(Ellipsis), len(parts) - 1 - parts.count(None)
-        parts[at : at + 1] = [everything] * (x.ndim - axes_named)
+        parts[at : at + 1] = [slice(None)] * (rank - axes_named)
+    return parts
+
+
+def _getitem(x: np.ndarray, index: Any) -> np.ndarray:
+    parts, everything = _spelled_out(index, x.ndim), slice(None)
     picked = np.broadcast_to(x, (2, 3, *x.shape[2:]))[tuple(parts)]  # two lists may move other axes in front
     if any(part != everything for part in parts[:2]) or picked.shape[:2] != (2, 3):
         raise ValueError("The first two axes are the rows and the inputs.")
@@ -99,7 +104,6 @@ REARRANGING: dict[str, Callable[..., np.ndarray]] = {
 }
 #: For running the steps again in PyTorch, where it differs from `torch.NAME`. Booleans are 1 and 0 there too.
 _IN_TORCH: dict[str, Callable[..., Tensor]] = {
-    "getitem": operator.getitem,
     "float": lambda x: x,
     "silu": F.silu,
     "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
@@ -170,20 +174,40 @@ class Formula:
 
     def expand(self, x: Tensor, table: Tensor) -> Tensor:
         """The recorded steps again, in PyTorch, from (..., features) to (..., features, num_bases)."""
-        parts = table.split([entries.size for entries in self._entries.values()], 1) if self.shapes else ()
-        results = [x.reshape(-1, self.features)]
+        return self.stack_of_terms(x, table, x.ndim - 1).movedim(0, -1)
+
+    def stack_of_terms(self, x: Tensor, table: Tensor, axis: int) -> Tensor:
+        """The same, as (num_bases, *x.shape), where `axis` of `x` counts the features.
+
+        The axes that the steps add come first here, so that every step runs along the whole of `x`.
+        """
+        parts = table.t().split([entries.size for entries in self._entries.values()]) if self.shapes else ()
+        results, along_x = [x], [self.features if each == axis else 1 for each in range(x.ndim)]
 
         def decode(value: Any) -> Any:
             if isinstance(value, float):
                 return x.new_tensor(value)
-            return _decode(
-                value, results, lambda i: parts[i].reshape(self.features, *self._entries[i].shape[2:])
-            )
+            return _decode(value, results, lambda i: parts[i].reshape(*self._entries[i].shape[2:], *along_x))
 
         for name, arguments in self.steps:
-            function = _IN_TORCH.get(name) or getattr(torch, name)
-            results.append(function(*map(decode, arguments)).to(x.dtype))
-        return results[-1].reshape(*x.shape, len(self.terms) - 1)
+            operands = list(map(decode, arguments))
+            if name in REARRANGING:
+                results.append(_rearranged_in_front(name, operands, x.ndim))
+            else:
+                results.append((_IN_TORCH.get(name) or getattr(torch, name))(*operands).to(x.dtype))
+        return results[-1]
+
+
+def _rearranged_in_front(name: str, operands: list[Any], input_rank: int) -> Tensor:
+    """A step that was recorded for (rows, features, *added), on tensors of (*added, *the input's shape)."""
+    source, *dims = operands
+    rank = 2 + (source[0] if name in ("cat", "stack") else source).ndim - input_rank
+    if name == "getitem":
+        return source[tuple(_spelled_out(dims[0], rank)[2:])]
+    if name == "flatten":
+        dims = [*dims, -1][:2]
+    rank += name in ("unsqueeze", "stack")
+    return getattr(torch, name)(source, *(dim % rank - 2 for dim in dims))
 
 
 #: By key, since an op in a compiled graph takes text and no object.

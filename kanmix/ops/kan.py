@@ -17,6 +17,7 @@ from .dispatch import (
     are_ordinary,
     channels_last,
     is_channels_last,
+    is_exporting,
     kernels_for,
     may_fuse,
     plain_gradients,
@@ -26,7 +27,7 @@ from .formula import FORMULAS
 from .patches import cut_patches, join_patches
 from .plain import at_least_float32
 from .proof import Build, Example, if_real, kernel_obstacle
-from .tracing import trace
+from .tracing import terms_for_export, trace
 from .triton import triton_obstacle
 
 PATHS = ("auto", "plain", "tiled", "cpu", "triton")
@@ -62,6 +63,7 @@ def kan(
     chosen, traced = choose_path(path, x, basis, weight, patch_size)
     if traced is None:
         layer = plain_kan if chosen == "plain" or (path == "auto" and _is_small(x, weight)) else _tiled_kan
+        layer = _exported_kan if is_exporting() and path != "plain" else layer
         out = _on_patches(functools.partial(layer, basis=basis, weight=weight, bias=bias), x, patch_size)
         as_kernels_do = patch_size and chosen == "tiled" and is_channels_last(x)
         return out.contiguous(memory_format=torch.channels_last) if as_kernels_do else out
@@ -83,6 +85,17 @@ def kan_from_expansion(x: Tensor, expansion: Tensor, weight: Tensor, bias: Tenso
     """The part of `plain_kan` that TorchScript can take. `expansion` is (..., F, M)."""
     base = F.linear(F.silu(x), weight[:, -1].t(), bias)
     return base + F.linear(expansion.flatten(-2).to(x.dtype), weight[:, :-1].flatten(0, 1).t())
+
+
+def _exported_kan(x: Tensor, basis: Any, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`plain_kan`, with the rows along the last axis."""
+    columns = x.reshape(-1, weight.shape[0]).t()
+    terms = terms_for_export(basis, columns, 0)
+    if terms is None:
+        return plain_kan(x, basis, weight, bias)
+    by_term = weight.permute(2, 1, 0)
+    out = by_term[:, :-1].flatten(1) @ terms.flatten(0, 1) + by_term[:, -1] @ F.silu(columns)
+    return (out if bias is None else out + bias[:, None]).t().reshape(*x.shape[:-1], weight.shape[2])
 
 
 def _is_small(x: Tensor, weight: Tensor) -> bool:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from .depthwise import plain_depthwise
 from .dispatch import (
     is_channels_last,
     kernels_for,
@@ -23,7 +24,7 @@ from .formula import FORMULAS, Formula
 from .kan import with_present_state
 from .plain import at_least_float32
 from .proof import Build, Example, kernel_obstacle
-from .tracing import trace
+from .tracing import terms_for_export, trace
 
 #: Past this many, a GPU's registers cannot hold a sum for each.
 _MOST_TERMS_ON_GPU = 16
@@ -75,6 +76,16 @@ def _example(key: str, build: Build, terms: int, size: int) -> Example:
 
 def plain_kan_conv(x: Tensor, basis: Callable[[Tensor], Tensor], weight: Tensor, bias: Tensor) -> Tensor:
     return convolve_expansion(x, basis(at_least_float32(x.permute(0, 2, 3, 1))), weight, bias)
+
+
+def exported_kan_conv(x: Tensor, basis: nn.Module, weight: Tensor, bias: Tensor) -> Tensor:
+    """`plain_kan_conv` as a depthwise convolution for each term. A runtime has no fast grouped one."""
+    terms = terms_for_export(basis, x, 1)
+    if terms is None:
+        return plain_kan_conv(x, basis, weight, bias)
+    maps = [*terms.unbind(), F.silu(x)] if weight.shape[1] > len(terms) else terms.unbind()
+    (first, filters), *others = zip(maps, weight[:, :, None].unbind(1), strict=True)
+    return sum((plain_depthwise(*pair, None) for pair in others), plain_depthwise(first, filters, bias))
 
 
 def convolve_expansion(x: Tensor, expansion: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .dispatch import are_cpu_parameters, are_ordinary
-from .formula import ELEMENTWISE, Step, formula_for
+from .dispatch import are_as_built, are_cpu_parameters, are_ordinary, is_exporting
+from .formula import ELEMENTWISE, FORMULAS, Step, formula_for
 from .spellings import OPERATORS, STEP_NAMES, NoFormula, as_step, result_dtype
 
 #: Numbers that are written into a kernel. Any other goes into the table, so that one which changes during
@@ -149,6 +149,17 @@ def trace(basis: nn.Module, features: int, device: torch.device) -> tuple[str, T
     if known is None or known[0] != settings:
         known = _last_traces[basis] = settings, _trace(basis, features, device)
     return known[1]
+
+
+def terms_for_export(basis: nn.Module, x: Tensor, axis: int) -> Tensor | None:
+    """Under export, the basis's functions of x as (num_bases, *x.shape). `axis` of `x` counts the features.
+
+    A runtime takes many times as long to broadcast along the short last axis that `forward` gives them.
+    """
+    if not is_exporting() or not are_as_built(*[(part, type(part)) for part in basis.modules()]):
+        return None
+    traced = trace(basis, x.shape[axis], x.device) if x.dtype == torch.float32 else None
+    return FORMULAS[traced[0]].stack_of_terms(x, traced[1], axis) if traced else None
 
 
 _last_traces: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from ...errors import KanmixError, check_int, check_odd
 from ...kan.layer import CurveLayer
-from ...ops.kan_conv import convolve_expansion, kan_conv
+from ...ops.dispatch import is_exporting
+from ...ops.kan_conv import convolve_expansion, exported_kan_conv, kan_conv
 from ...ops.plain import at_least_float32
 from ...registry import MIXERS, PartConfig, as_config
 from ..layers import Fusable
@@ -87,15 +88,20 @@ class KANConv(Fusable, CurveLayer):
         return new
 
     def formula(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if is_exporting() and self.fused:
+                return self._as_pooling(exported_kan_conv(x, self.basis, self.masked_weight(), self.bias), x)
         expansion = self.basis(at_least_float32(x.permute(0, 2, 3, 1)))
         out = convolve_expansion(x, expansion, self.masked_weight(), self.bias)
-        return self._as_pooling(out, x) if self.pooling else out
+        return self._as_pooling(out, x)
 
     def fused_forward(self, x: Tensor) -> Tensor:
         out = kan_conv(x, self.basis, self.masked_weight(), self.bias)
-        return self._as_pooling(out, x) if self.pooling else out
+        return self._as_pooling(out, x)
 
     def _as_pooling(self, out: Tensor, x: Tensor) -> Tensor:
+        if not self.pooling:
+            return out
         side = self.weight.shape[-1]
         share_inside = F.avg_pool2d(torch.ones_like(out[:1, :1]), side, stride=1, padding=side // 2)
         return out / share_inside - x
