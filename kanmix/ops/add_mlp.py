@@ -17,15 +17,18 @@ from torch.utils.checkpoint import checkpoint
 from .add_scaled import branch_scale
 from .dispatch import (
     channels_last,
+    empty_gradients,
+    empty_map,
     is_channels_last,
     kernels_for,
     needs_plain_gradients,
+    opaque,
     plain_gradients,
     product_dtype,
     suit_cpu_kernels,
     without_autocast,
 )
-from .norm import add_normed, normalize, plain_norm, start_norm
+from .norm import add_normed, normalize, plain_norm, run_norm, start_norm
 
 #: Up to this width, a CPU computes the hidden layer again about as fast as it would store and fetch it.
 RECOMPUTED_WIDTH = 64
@@ -49,10 +52,10 @@ def _narrow(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def _lean_mlp(normed: Tensor, *layers: Tensor) -> Tensor:
     """`plain_mlp`, keeping the hidden layer only as it is before GELU."""
     on_cpu, with_grad = suit_cpu_kernels(normed, *layers), torch.is_grad_enabled()
-    if not (on_cpu or with_grad):
-        return plain_mlp(normed, *layers)
-    if not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling() and (on_cpu or with_grad):
         return _Mlp.apply(normed, on_cpu and layers[0].shape[0] % _LEAST_LANES == 0, with_grad, *layers)
+    if not with_grad:
+        return plain_mlp(normed, *layers)
     hidden = _widen(normed, *layers[:2])
     return checkpoint(_narrow, hidden, *layers[2:], use_reentrant=False, preserve_rng_state=False)
 
@@ -85,7 +88,7 @@ def add_mlp(
         and sys.platform != "darwin"  # Apple's own products run on a matrix unit
     )
     layers = *fc1, *fc2, scale, keep, torch.is_grad_enabled()
-    if on_kernels and (own := start_norm(norm, x)):
+    if on_kernels and not torch.compiler.is_compiling() and (own := start_norm(norm, x)):
         return _AddMlp.apply(x, None, own.weight, own.bias, *layers, own)
     normed = normalize(norm, x, for_product=True)
     if on_kernels and suit_cpu_kernels(normed) and (normed.shape, normed.dtype) == (x.shape, x.dtype):
@@ -149,24 +152,53 @@ class _Mlp(torch.autograd.Function):
             return d_normed, None, None, d_w1, d_hidden.sum(0), d_w2.view_as(layers[2]), grad.sum(0)
 
 
+def _empty_hidden(x: Tensor, w1: Tensor, keeps: bool) -> Tensor:
+    return x.new_empty(x.numel() // x.shape[1] if keeps else 0, w1.shape[0])
+
+
+@opaque(
+    "add_mlp", lambda x, normed, layers, scales, keeps: [empty_map(x), _empty_hidden(x, layers[0], keeps)]
+)
+def _forward(x: Tensor, normed: Tensor, layers: list[Tensor], scales: Tensor, keeps: bool) -> list[Tensor]:
+    """The result, and the hidden layer, which is empty unless it `keeps` that."""
+    hidden, tensors = (
+        _empty_hidden(x, layers[0], keeps),
+        (channels_last(x), channels_last(normed), _contiguous(layers)),
+    )
+    return [
+        kernels_for("cpu", "mlp").forward(*tensors, scales.contiguous(), hidden if keeps else None),
+        hidden,
+    ]
+
+
+@opaque(
+    "add_mlp_backward",
+    lambda grad, normed, layers, scale, hidden, trains: [empty_map(grad), *empty_gradients(*layers, scale)][
+        : 6 if trains else 1
+    ],
+)
+def _backward(
+    grad: Tensor, normed: Tensor, layers: list[Tensor], scale: Tensor, hidden: Tensor, trains: bool
+) -> list[Tensor]:
+    tensors = channels_last(grad), channels_last(normed), _contiguous(layers), scale.contiguous()
+    return kernels_for("cpu", "mlp").backward(
+        *tensors, hidden.contiguous() if hidden.numel() else None, trains
+    )
+
+
 class _AddMlp(torch.autograd.Function):
     """It takes either the `normed` map, or the norm that makes that of x. It then need not keep the map."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, normed: Any, *arguments: Any) -> Tensor:
         weight, bias, *layers, scale, keep, with_grad, ctx.norm = arguments
-        source, factors, hidden = normed, None, None
+        source, factors = normed, None
         if ctx.norm:
-            source, normed = x, torch.empty_like(x)
-            factors = kernels_for("cpu", "norm").forward(x, ctx.norm, normed)
+            source, (normed, factors) = x, run_norm(None, x, None, None, *ctx.norm, x.dtype)
         features, channels = layers[0].shape[:2]
         recomputes = channels <= RECOMPUTED_WIDTH and features > 2 * channels  # a smaller one saves little
-        if with_grad and any(ctx.needs_input_grad) and not recomputes:
-            hidden = x.new_empty(x.numel() // channels, features)
-        scales = scale if keep is None else branch_scale(scale, keep)
-        out = kernels_for("cpu", "mlp").forward(
-            channels_last(x), channels_last(normed), _contiguous(layers), scales.contiguous(), hidden
-        )
+        keeps = with_grad and any(ctx.needs_input_grad) and not recomputes
+        out, hidden = _forward(x, normed, layers, scale if keep is None else branch_scale(scale, keep), keeps)
         ctx.save_for_backward(source, weight, bias, *layers, scale, keep, factors, hidden)
         return out
 
@@ -176,21 +208,23 @@ class _AddMlp(torch.autograd.Function):
         (source, weight, bias, *layers, scale), norm = inputs, ctx.norm
 
         def plain(source: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Tensor) -> Tensor:
-            normed = plain_norm(source, weight, bias, norm, factors)
+            normed = plain_norm(source, weight, bias, norm.over, norm.eps, factors) if norm else source
             return branch_scale(rest[-1], keep) * plain_mlp(normed, *rest[:-1])
 
-        with without_autocast():  # as it was in the forward pass
-            if needs_plain_gradients(grad):
+        if needs_plain_gradients(grad):
+            with without_autocast():  # as it was in the forward pass
                 d_source, *found = plain_gradients(plain, inputs, grad)
-                return *((grad + d_source, None) if norm else (grad, d_source)), *found, None, None, None
-            norms, grad = kernels_for("cpu", "norm"), channels_last(grad)
-            normed = norms.again(source, norm.over, factors) if norm else source
-            kept, trains = grad if keep is None else channels_last(grad * keep), any(ctx.needs_input_grad[4:])
-            d_normed, *rest = kernels_for("cpu", "mlp").backward(
-                kept, channels_last(normed), _contiguous(layers), scale.contiguous(), hidden, trains
-            )
+            return *((grad + d_source, None) if norm else (grad, d_source)), *found, None, None, None
+        normed = kernels_for("cpu", "norm").again(source, norm.over, factors) if norm else source
+        trains = any(ctx.needs_input_grad[4:])
+        d_normed, *found = _backward(
+            grad if keep is None else grad * keep, normed, layers, scale, hidden, trains
+        )
+        rest = found if trains else [None] * 5
         if not norm:
             return grad, d_normed, None, None, *rest, None, None, None
         parameters = weight, bias, None, None
-        d_x, d_weight, d_bias, _ = norms.backward(d_normed, source, norm.over, factors, parameters, onto=grad)
+        d_x, (d_weight, d_bias, _) = kernels_for("cpu", "norm").backward(
+            d_normed, source, norm.over, factors, parameters, onto=channels_last(grad)
+        )
         return d_x, None, d_weight, d_bias, *rest, None, None, None

@@ -10,9 +10,12 @@ from einops import rearrange
 from torch import Tensor
 
 from .dispatch import (
+    empty_gradients,
+    empty_map,
     is_channels_last,
     kernels_for,
     needs_plain_gradients,
+    opaque,
     plain_gradients,
     product_dtype,
     suit_cpu_kernels,
@@ -43,7 +46,7 @@ def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1)
         return _on_each_lattice(partial(depthwise, weight=weight, bias=bias), x, dilation)
     last = weight.new_zeros(channels) if bias is None else bias
     taps = torch.cat([weight.flatten(1).t(), last[None]])
-    return TapConvolution.apply(x, taps[None], (tuple(weight.shape[2:]),), False)
+    return TapConvolution.apply(x, taps[None], list(weight.shape[2:]), "cpu")
 
 
 def _on_each_lattice(convolve: Callable[[Tensor], Tensor], x: Tensor, step: int) -> Tensor:
@@ -68,24 +71,45 @@ def _plain_taps(x: Tensor, taps: Tensor, boxes: Boxes) -> Tensor:
     return sum(parts, bias[..., None]).reshape(x.shape)
 
 
+def _paired(sides: list[int]) -> Boxes:
+    return tuple(zip(sides[::2], sides[1::2], strict=True))
+
+
+@opaque("convolve_taps", lambda x, taps, sides, path, dtype, mirrored: [empty_map(x, dtype)])
+def _convolve(
+    x: Tensor, taps: Tensor, sides: list[int], path: str, dtype: torch.dtype, mirrored: bool
+) -> list[Tensor]:
+    boxes = _paired(sides)[:: -1 if mirrored else 1]
+    return [kernels_for(path, "depthwise").convolution(x, taps, boxes, dtype, mirrored)]
+
+
+@opaque("tap_gradient", lambda x, grad, taps, *_: empty_gradients(taps))
+def _tap_gradient(x: Tensor, grad: Tensor, taps: Tensor, sides: list[int], path: str) -> list[Tensor]:
+    return [kernels_for(path, "depthwise").tap_gradient(x, grad, taps, _paired(sides))]
+
+
 class TapConvolution(torch.autograd.Function):
-    """The kernels, for autograd. `cpu/depthwise.py` describes `taps` and `boxes`."""
+    """The kernels, for autograd. `cpu/depthwise.py` describes `taps` and the boxes, whose `sides` come in a row."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, taps: Tensor, boxes: Boxes, on_gpu: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, taps: Tensor, sides: list[int], path: str) -> Tensor:
         ctx.save_for_backward(x, taps)
-        ctx.boxes, ctx.kernels = boxes, kernels_for("triton" if on_gpu else "cpu", "depthwise")
-        dtype = torch.promote_types(x.dtype, taps.dtype) if on_gpu else product_dtype(x)
-        return ctx.kernels.convolution(x, taps, boxes, dtype)
+        ctx.sides, ctx.path = sides, path
+        dtype = product_dtype(x) if path == "cpu" else torch.promote_types(x.dtype, taps.dtype)
+        return _convolve(x, taps, sides, path, dtype, False)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, taps = ctx.saved_tensors
         if needs_plain_gradients(grad):
-            return *plain_gradients(partial(_plain_taps, boxes=ctx.boxes), (x, taps), grad), None, None
-        kernels, d_x, d_taps = ctx.kernels, None, None
+            return (
+                *plain_gradients(partial(_plain_taps, boxes=_paired(ctx.sides)), (x, taps), grad),
+                None,
+                None,
+            )
+        d_x = d_taps = None
         if ctx.needs_input_grad[0]:
-            d_x = kernels.convolution(grad, taps, ctx.boxes[::-1], x.dtype, mirrored=True)
+            (d_x,) = _convolve(grad, taps, ctx.sides, ctx.path, x.dtype, True)
         if ctx.needs_input_grad[1]:
-            d_taps = kernels.tap_gradient(x, grad, taps, ctx.boxes)
+            (d_taps,) = _tap_gradient(x, grad, taps, ctx.sides, ctx.path)
         return d_x, d_taps, None, None

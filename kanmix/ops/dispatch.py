@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from .triton import triton_obstacle
 
+Launch = Callable[..., list[Tensor]]
+
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _CPU_MAP_DTYPES = (torch.float32, torch.bfloat16)
 _ORDINARY = (Tensor, nn.Parameter)
@@ -32,7 +34,7 @@ def is_exporting() -> bool:
 def needs_plain_operations() -> bool:
     """Export, tracing, torch.func and forward-mode derivatives cannot see into a kernel or a recomputation."""
     if torch.compiler.is_compiling():
-        return is_exporting()
+        return is_exporting() or torch._C._are_functorch_transforms_active()
     return (
         torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
@@ -82,6 +84,8 @@ def are_ordinary(*tensors: Tensor) -> bool:
     A subclass or a fake tensor may hold no values, nor does a batch of gradients, as `jacobian` sends. A counter
     or a tracer that watches PyTorch's operations would miss the kernel.
     """
+    if torch.compiler.is_dynamo_compiling():  # its tensors will be real when an `opaque` function gets them
+        return all(type(tensor) in _ORDINARY for tensor in tensors)
     for tensor in tensors:
         if type(tensor) not in _ORDINARY or not torch._C._has_storage(tensor):
             return False
@@ -99,7 +103,7 @@ def suit_cpu_kernels(x: Tensor, *parameters: Tensor, multiple: int = 4) -> bool:
     """
     return (
         x.is_cpu
-        and not (torch.compiler.is_compiling() or needs_plain_operations())
+        and not needs_plain_operations()
         and are_ordinary(x)
         and are_cpu_parameters(*parameters)
         and x.dtype in _CPU_MAP_DTYPES
@@ -161,6 +165,36 @@ def channels_last(x: Tensor) -> Tensor:
 def kernels_for(path: str, op: str) -> ModuleType:
     """An op's 'cpu' or 'triton' kernels. On first use, so that importing kanmix loads neither LLVM nor Triton."""
     return importlib.import_module(f"{__package__}.{path}.{op}")
+
+
+def opaque(name: str, empty_results: Callable[..., list[Tensor]]) -> Callable[[Launch], Launch]:
+    """Makes a function that runs kernels a single operator under torch.compile. Elsewhere it is called as it is.
+
+    `empty_results` takes the same arguments, and gives the shapes, dtypes and strides of the results.
+    """
+
+    def decorate(launch: Launch) -> Launch:
+        @functools.wraps(launch)
+        def without_views(*arguments: Any) -> list[Tensor]:
+            results = launch(*arguments)
+            return [
+                each if each._base is None else each.clone(memory_format=torch.contiguous_format)
+                for each in results
+            ]
+
+        operator = torch.library.custom_op(f"kanmix::{name}", without_views, mutates_args=())
+        operator.register_fake(empty_results)
+        return lambda *arguments: (operator if torch.compiler.is_compiling() else launch)(*arguments)
+
+    return decorate
+
+
+def empty_map(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.empty_like(like, dtype=dtype, memory_format=torch.channels_last)
+
+
+def empty_gradients(*parameters: Tensor) -> list[Tensor]:
+    return [each.new_empty(each.shape, dtype=torch.float32) for each in parameters]
 
 
 def needs_plain_gradients(grad: Tensor) -> bool:

@@ -47,9 +47,9 @@ def gated_axes(
     first, second = shares[..., None, None].unbind(1)
     weights = first * down[0].flatten(1).t(), second * across[0].flatten(1).t()
     taps = torch.cat([*weights, first * down[1] + second * across[1]], dim=1)
-    if compiling:  # the compiler fuses the shifts into one kernel
+    if compiling and not on_cpu:  # the compiler fuses the shifts into one kernel
         return checkpoint(_shifted_sum, x, taps, use_reentrant=False)
-    return TapConvolution.apply(x, taps, ((size, 1), (1, size)), on_gpu)
+    return TapConvolution.apply(x, taps, [size, 1, 1, size], "triton" if on_gpu else "cpu")
 
 
 def _shifted_sum(x: Tensor, taps: Tensor) -> Tensor:

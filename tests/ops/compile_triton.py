@@ -67,7 +67,7 @@ def run_block_kernels(dtype, product_dtype):
     mixer = kanmix.build_mixer(dict(type="KANConv", kernel_size=5), 64, 8)
     key, table = trace(mixer.basis, 64, x.device)
     layer = FORMULAS[key], branch, table, mixer.weight
-    kan_conv.backward(*layer, kan_conv.forward(*layer, vector))
+    kan_conv.backward(*layer, kan_conv.forward(*layer, vector, product_dtype))
 
 
 def compile_case(case):

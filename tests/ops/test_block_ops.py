@@ -6,10 +6,12 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference_cases import relative_error
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.autograd.functional import jacobian
 from torch.nn.utils import parametrize, prune
 
@@ -301,3 +303,21 @@ def test_with_fused_off_only_pytorchs_own_operations_run():
     plain = module(x)
     assert own_nodes(fused.grad_fn) and not own_nodes(plain.grad_fn)
     assert relative_error(fused, plain.detach()) < 1e-5
+
+
+@pytest.mark.slow
+def test_compiled_it_runs_the_same_kernels():
+    module = block(mixer=dict(type="Chain", parts=["ContrastConv", "KANConv", "AxisMixer", "Norm"]), drop=0.5)
+    operators, eager = set(), copy.deepcopy(module)
+
+    def note(graph, _):
+        operators.update(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph.forward)
+
+    torch.compiler.reset()
+    compiled = torch.compile(module, fullgraph=True, backend=aot_autograd(fw_compiler=note))
+    x = channels_last(3, 16, 5, 4)
+    found = [*derivatives(lambda _, x: compiled(x), module, x, 1), *module.buffers()]
+    torch.testing.assert_close(found, [*derivatives(written_out, eager, x, 1), *eager.buffers()], atol=1e-4, rtol=1e-5)
+    names = "add_mlp", "add_normed", "kan_conv", "convolve_taps", "tap_gradient"
+    assert {f"kanmix.{name}.default" for name in names} <= operators

@@ -143,7 +143,7 @@ def kan_conv(dim, **arguments):
 )
 def test_kan_conv(shape, arguments):
     module, x = kan_conv(shape[1], **arguments), random_map(*shape)
-    assert module(x).grad_fn.kernels is dispatch.kernels_for("triton", "kan_conv")
+    assert module(x).grad_fn.path == "triton"
     assert_matches(module, x)
 
 

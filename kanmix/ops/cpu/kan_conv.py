@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..dispatch import channels_last, product_dtype
+from ..dispatch import channels_last
 from ..expressions import Evaluation, Expression, Node, X, gradients
 from ..formula import Formula
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
@@ -195,8 +195,10 @@ def _run(
     return result
 
 
-def forward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return _run(formula, x, table, weight, (x.dtype, product_dtype(x)), bias.contiguous())
+def forward(
+    formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
+) -> Tensor:
+    return _run(formula, x, table, weight, (x.dtype, dtype), bias.contiguous())
 
 
 def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
@@ -215,4 +217,4 @@ def backward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, grad: T
         sum(counts) * channels,
     )
     d_weight, d_table, d_bias = sum_of_shares(sums).t().split_with_sizes(counts, 1)
-    return d_x, d_table, d_weight.reshape(weight.shape), d_bias.view(-1)
+    return d_x, d_table, d_weight.view(weight.shape), d_bias.view(-1)

@@ -186,7 +186,7 @@ def forward(
 
 def backward(
     grad: Tensor, normed: Tensor, layers: Sequence[Tensor], scale: Tensor, hidden: Tensor | None, trains: bool
-) -> tuple[Tensor | None, ...]:
+) -> list[Tensor]:
     """The gradients of `normed` and, if they train, of w1, b1, w2, b2 and the (C,) scale."""
     (w1, b1, w2, b2), d_normed, scratch = layers, torch.empty_like(grad), new_scratch(grad)
     features, channels = w1.shape[:2]
@@ -215,8 +215,8 @@ def backward(
                 _OverRows, (channels, features, rows), scratch, d_out, active, d_w2, d_b2, adds=first > 0
             )
     if not trains:
-        return d_normed, *[None] * 5
+        return [d_normed]
     d_scale = torch.empty_like(scale)
     arguments = channels, features, w2, b2, scale, d_w2, d_b2, d_scale
     _scaling_kernel(lanes_for(features, 4)).run(share_count(w2), arguments)
-    return d_normed, d_w1, d_b1, d_w2, d_b2, d_scale
+    return [d_normed, d_w1, d_b1, d_w2, d_b2, d_scale]

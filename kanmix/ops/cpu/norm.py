@@ -6,14 +6,13 @@ for each channel of each set of positions that share their statistics, then one 
 
 import functools
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from ..dispatch import channels_last
-from ..norm import Norm
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
 from .maps import lanes_for, share_count
 
@@ -22,6 +21,9 @@ RUN = 8  # positions whose sums stay in registers
 #: The rows of a set's factors. Going forward, the result is GAIN · (x − MEAN) + SHIFT.
 MEAN, RSTD, GAIN, SHIFT = range(4)
 STAGES = range(3)
+
+#: x, what the result is added to, and the result.
+Maps = tuple[Tensor, Tensor | None, Tensor]
 
 
 class _NormWriter(Writer):
@@ -234,7 +236,7 @@ def _kernel(over: str, lanes: int, dtypes: tuple[torch.dtype, ...], grad_dtype: 
 
 def _run(
     over: str,
-    maps: tuple[Tensor, Tensor | None, Tensor],
+    maps: Maps,
     tensors: tuple[Tensor | int | None, ...],
     grad_dtype: torch.dtype | None = None,
     stages: range = STAGES,
@@ -247,21 +249,9 @@ def _run(
     kernel.run(share_count(x), [images, height * width, channels, *maps, sums, *tensors], stages)
 
 
-def forward(
-    x: Tensor,
-    norm: Norm,
-    out: Tensor,
-    onto: Tensor | None = None,
-    scale: Tensor | None = None,
-    keep: Tensor | None = None,
-) -> Tensor:
-    """Writes `out`, and returns the (sets, 4, C) factors."""
-    sets = x.shape[0] if norm.over == "image" else 1
-    factors = x.new_empty((sets, 4, x.shape[1]), dtype=torch.float32)
-    numbers = struct.unpack("ii", struct.pack("ff", norm.eps, norm.momentum))
-    tensors = factors, norm.weight, norm.bias, scale, keep, norm.mean, norm.variance, *numbers
-    _run(norm.over, (x, onto, out), tensors)
-    return factors
+def forward(over: str, maps: Maps, tensors: Sequence[Tensor | None], eps: float, momentum: float) -> None:
+    """`tensors` are the (sets, 4, C) factors to fill, then weight, bias, scale, keep, mean and variance."""
+    _run(over, maps, (*tensors, *struct.unpack("ii", struct.pack("ff", eps, momentum))))
 
 
 def again(x: Tensor, over: str, factors: Tensor) -> Tensor:
@@ -277,12 +267,12 @@ def backward(
     x: Tensor,
     over: str,
     factors: Tensor,
-    parameters: tuple[Tensor | None, ...],
+    parameters: Sequence[Tensor | None],
     onto: Tensor | None = None,
-) -> tuple[Tensor, ...]:
-    """The gradients of x (added to `onto`), and of the first three `parameters`: weight, bias, scale and keep."""
+) -> list[Tensor]:
+    """The gradients of x (added to `onto`), and stacked, of the first three of weight, bias, scale and keep."""
     x, factors = channels_last(x), factors.contiguous()  # a hook on saved tensors may have changed them
     d_x, d_parameters = torch.empty_like(x), factors.new_empty(3, x.shape[1])
     tensors = factors, *parameters, channels_last(grad), torch.empty_like(factors), d_parameters
     _run(over, (x, onto, d_x), tensors, grad.dtype)
-    return d_x, *d_parameters.unbind()
+    return [d_x, d_parameters]

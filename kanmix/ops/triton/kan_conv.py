@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..dispatch import channels_last, product_dtype
+from ..dispatch import channels_last
 from ..formula import Formula
 from .layer import Layer, columns_of, evaluate_term, layer_with, store_table_sums
 from .maps import (
@@ -167,9 +167,11 @@ def _by_tap(weight: Tensor) -> Tensor:
     return weight.permute(2, 3, 1, 0).contiguous()
 
 
-def forward(formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def forward(
+    formula: Formula, x: Tensor, table: Tensor, weight: Tensor, bias: Tensor, dtype: torch.dtype
+) -> Tensor:
     x = channels_last(x)
-    out = torch.empty_like(x, dtype=product_dtype(x))
+    out = torch.empty_like(x, dtype=dtype)
     tensors = x, table.contiguous(), _by_tap(weight), bias.contiguous(), out
     divide(x.shape).run(_convolve, *tensors, x.shape[3], L=_layer(formula, weight))
     return out
