@@ -1,5 +1,7 @@
 """Choosing the device to run on, and its precision."""
 
+import platform
+
 import torch
 
 from .errors import KanmixError
@@ -22,6 +24,15 @@ def check_device(name: str | torch.device | None = None) -> torch.device:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """True of NVIDIA's cards from Ampere on."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def has_bfloat16_instructions(device: torch.device) -> bool:
+    """True of processors such as Zen 4, Sapphire Rapids and Graviton 3. Others emulate them, many times slower."""
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    if platform.machine() == "aarch64":
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.cpu._is_avx512_bf16_supported()  # oneDNN's own answer is yes for any AVX-512
 
 
 def mixed_dtype(device: torch.device) -> torch.dtype:

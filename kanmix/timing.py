@@ -1,7 +1,9 @@
 """Timing work on any device."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 
@@ -20,9 +22,12 @@ def time_in_turns(
 ) -> list[list[float]]:
     """The seconds that each call took in each round. They take turns, so that drift hits them alike."""
     seconds: list[list[float]] = [[] for _ in calls]
+    # A lone thread's own time leaves out the programs that it shares a core with. Windows counts it too coarsely.
+    is_alone = device.type == "cpu" and torch.get_num_threads() == 1 and sys.platform != "win32"
+    clock = time.process_time if is_alone else partial(now, device)
     for _ in range(WARM_UP_ROUNDS + rounds):
         for call, taken in zip(calls, seconds, strict=True):
-            start = now(device)
+            start = clock()
             call()
-            taken.append(now(device) - start)
+            taken.append(clock() - start)
     return [taken[WARM_UP_ROUNDS:] for taken in seconds]

@@ -2,15 +2,19 @@
 
 import itertools
 import statistics
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..cost import count_multiply_adds, count_parameters, kept_bytes, peak_bytes
+from ..exporting import onnx_file
+from ..exporting.writing import export_model
 from ..timing import time_in_turns
 
 MODES = ("inference", "training")
@@ -31,6 +35,11 @@ class Conditions:
     mixed_dtype: torch.dtype | None  # of autocast
     repeats: int
     graphs: bool = False  # replay each step as a CUDA graph
+    onnx: bool = False  # run an exported file in ONNX Runtime, which only infers
+
+    @property
+    def name(self) -> str:
+        return "ONNX Runtime" if self.onnx else str(self.mixed_dtype or "float32").removeprefix("torch.")
 
 
 class _Trial:
@@ -65,10 +74,31 @@ class _Trial:
             self.x.grad = None
 
     def summary(self, mode: str) -> dict[str, Any]:
-        milliseconds = [1000 * seconds for seconds in self.seconds[mode]]
-        low, median, high = statistics.quantiles(milliseconds, n=4, method="inclusive")
         name = "channels last" if self.memory_format == torch.channels_last else "contiguous"
-        return dict(median_ms=median, quartiles_ms=[low, high], memory_format=name)
+        return dict(_quartiles(self.seconds[mode]), memory_format=name)
+
+
+def _quartiles(seconds: Sequence[float]) -> dict[str, Any]:
+    low, median, high = statistics.quantiles([1000 * each for each in seconds], n=4, method="inclusive")
+    return dict(median_ms=median, quartiles_ms=[low, high])
+
+
+def _measure_exported(subjects: Sequence[Subject], conditions: Conditions) -> list[dict[str, Any]]:
+    """Each file is written for the one size, and checked as any export is."""
+    calls = []
+    for subject in subjects:
+        with tempfile.TemporaryDirectory() as folder:
+            path = export_model(
+                subject.build(), Path(folder, "model.onnx"), subject.input_shape[2:], dynamic_size=False
+            ).path
+            calls.append(
+                partial(onnx_file.read(path, conditions.device)[0], torch.randn(subject.input_shape))
+            )
+    seconds = time_in_turns(calls, conditions.device, conditions.repeats)
+    return [
+        dict(name=subject.name, input_shape=list(subject.input_shape), inference=_quartiles(taken))
+        for subject, taken in zip(subjects, seconds, strict=True)
+    ]
 
 
 def _as_graphs(steps: Sequence[Callable[[], None]], device: torch.device) -> list[Callable[[], None]]:
@@ -87,6 +117,8 @@ def _as_graphs(steps: Sequence[Callable[[], None]], device: torch.device) -> lis
 def measure(subjects: Sequence[Subject], conditions: Conditions) -> list[dict[str, Any]]:
     """One row for each subject, in its faster memory format. All take turns, so that drift hits them alike."""
     torch.manual_seed(0)
+    if conditions.onnx:
+        return _measure_exported(subjects, conditions)
     torch.compiler.reset()
     formats = [torch.contiguous_format, torch.channels_last]
     trials = [

@@ -12,34 +12,57 @@ from ..files import replacing
 from ..tables import markdown_table
 from .measure import MODES
 
-_COLUMNS = ("", "Inference, ms", "Training, ms", "Kept, MiB", "Peak, MiB", "Parameters", "Multiply-adds, G")
+#: A heading, and the key, the unit and the format of its figure. A table has those that its rows have.
+_FIGURES = {
+    "Kept, MiB": ("kept_bytes", 2**20, ".1f"),
+    "Peak, MiB": ("peak_bytes", 2**20, ".1f"),
+    "Parameters": ("parameters", 1, ",.0f"),
+    "Multiply-adds, G": ("multiply_adds", 1e9, ".3f"),
+}
 _PANELS = {
     "inference, ms": lambda row: row["inference"]["median_ms"],
-    "training, ms": lambda row: row["training"]["median_ms"],
-    "peak memory in training, MiB": lambda row: (row["peak_bytes"] or math.nan) / 2**20,
+    "training, ms": lambda row: row.get("training", {}).get("median_ms", math.nan),
+    "peak memory in training, MiB": lambda row: (row.get("peak_bytes") or math.nan) / 2**20,
 }
+
+
+def best_of(groups: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Rows with each subject's fastest setting for each mode, from groups that differ only in their setting."""
+    rows = []
+    for variants in zip(*(group["rows"] for group in groups), strict=True):
+        rows.append({key: variants[0][key] for key in ("name", "input_shape")})
+        for mode in MODES:
+            pairs = zip(variants, groups, strict=True)
+            if times := [dict(row[mode], setting=group["setting"]) for row, group in pairs if mode in row]:
+                rows[-1][mode] = min(times, key=lambda time: time["median_ms"])
+    return rows
 
 
 def _time(row: Mapping[str, Any], first: Mapping[str, Any], mode: str) -> str:
     median, (low, high) = row[mode]["median_ms"], row[mode]["quartiles_ms"]
     ratio = "" if row is first else f" ({median / first[mode]['median_ms']:.2f}×)"
     digits = 0 if median >= 100 else 1 if median >= 1 else 3
-    return f"{median:.{digits}f} ± {(high - low) / 2:.{digits}f}{ratio}"
+    setting = f", {row[mode]['setting']}" if "setting" in row[mode] else ""
+    return f"{median:.{digits}f} ± {(high - low) / 2:.{digits}f}{ratio}{setting}"
 
 
 def table(group: Mapping[str, Any]) -> str:
     """Markdown. Times are the median ± half the interquartile range, and a multiple of the first row's."""
-    lines = [list(_COLUMNS)]
+    first = group["rows"][0]
+    modes = [mode for mode in MODES if mode in first]
+    figures = {name: figure for name, figure in _FIGURES.items() if figure[0] in first}
+    lines = [["", *(f"{mode.title()}, ms" for mode in modes), *figures]]
     for row in group["rows"]:
-        times = [_time(row, group["rows"][0], mode) for mode in MODES]
-        memory = [
-            "unknown" if row[key] is None else f"{row[key] / 2**20:.1f}"
-            for key in ("kept_bytes", "peak_bytes")
+        others = [
+            "unknown" if row[key] is None else format(row[key] / unit, spec)
+            for key, unit, spec in figures.values()
         ]
-        lines.append(
-            [row["name"], *times, *memory, f"{row['parameters']:,}", f"{row['multiply_adds'] / 1e9:.3f}"]
-        )
-    return f"**{group['title']}**\n\n{markdown_table(lines)}\n"
+        lines.append([row["name"], *(_time(row, first, mode) for mode in modes), *others])
+    return f"**{_heading(group)}**\n\n{markdown_table(lines)}\n"
+
+
+def _heading(group: Mapping[str, Any]) -> str:
+    return f"{group['title']}; {group['setting']}"
 
 
 @rc_context({"text.parse_math": False})  # a name may hold dollar signs
@@ -51,7 +74,7 @@ def plot(groups: Sequence[Mapping[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(11, sum(heights)), layout="constrained")
     strips = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
     for strip, group in zip(strips, bars, strict=False):
-        strip.suptitle(group["title"], fontsize=10, weight="bold")
+        strip.suptitle(_heading(group), fontsize=10, weight="bold")
         for axes, (label, read) in zip(
             strip.subplots(1, len(_PANELS), sharey=True), _PANELS.items(), strict=True
         ):
@@ -65,7 +88,7 @@ def plot(groups: Sequence[Mapping[str, Any]], path: Path) -> None:
         for axes, (label, read) in zip(strips[-1].subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
             for group in curves:
                 sides = [row["input_shape"][-1] for row in group["rows"]]
-                axes.loglog(sides, list(map(read, group["rows"])), "o-", label=group["title"])
+                axes.loglog(sides, list(map(read, group["rows"])), "o-", label=_heading(group))
             axes.set_xticks(sides, list(map(str, sides)))
             axes.set_xticks([], minor=True)
             axes.yaxis.set_major_formatter("{x:g}")

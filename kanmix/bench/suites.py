@@ -205,7 +205,7 @@ def mixer(plan: Plan) -> Iterator[Group]:
     configs = plan.parts(PEER_MIXERS, partial(_mixer, shape=shapes[0]))
     for compiled, shape in itertools.product(plan.compilations(), shapes):
         subjects = [Subject(_label(cfg), partial(_mixer, cfg, shape), shape, compiled) for cfg in configs]
-        yield f"Mixers on {shape}{', compiled' if compiled else ''}", subjects
+        yield f"Mixers on {shape}", subjects
 
 
 def _models(plan: Plan, default: Sequence[str]) -> tuple[dict[str, Backbone], int]:
@@ -235,7 +235,7 @@ def model(plan: Plan) -> Iterator[Group]:
     batch, (models, side) = plan.images(), _models(plan, PEER_MODELS)
     for compiled in plan.compilations():
         subjects = [_on_images(name, each, batch, side, compiled) for name, each in models.items()]
-        yield f"Models at {side} px, batch {batch}{', compiled' if compiled else ''}", subjects
+        yield f"Models at {side} px, batch {batch}", subjects
 
 
 def scaling(plan: Plan) -> Iterator[Group]:
@@ -245,7 +245,7 @@ def scaling(plan: Plan) -> Iterator[Group]:
         subjects = [
             _on_images(f"{each} px", backbone, batch, each, compiled) for each in (side, 2 * side, 4 * side)
         ]
-        yield f"{name} by input size, batch {batch}{', compiled' if compiled else ''}", subjects
+        yield f"{name} by input size, batch {batch}", subjects
 
 
 SUITES = {suite.__name__: suite for suite in (op, stages, block, mixer, model, scaling)}

@@ -28,10 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repeats", type=int, default=7, help="timed rounds, after two to warm up")
     parser.add_argument("--device", help="e.g. cpu or cuda:1 (default: a GPU if there is one)")
     switch = argparse.BooleanOptionalAction
-    parser.add_argument(
+    precision = parser.add_mutually_exclusive_group()
+    precision.add_argument(
+        "--settings",
+        nargs="+",
+        default=[],
+        help="any of float32, bfloat16, float16 and onnx; with several, each model's best is reported too "
+        "(default: mixed precision on CUDA; on a CPU float32, and bfloat16 if it has the instructions)",
+    )
+    precision.add_argument(
         "--amp",
         action=switch,
-        help="autocast to bfloat16, or float16 on a card that lacks it (default: on CUDA)",
+        help="only autocast to bfloat16, or float16 on a card that lacks it; or only float32",
     )
     parser.add_argument(
         "--compile", action=switch, help="default: the plain formula, and on CUDA the models both ways"
@@ -45,8 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..bench.measure import Conditions
-    from ..bench.run import run_suites
+    from ..bench.run import conditions_for, run_suites
     from ..bench.suites import SUITES, Plan
     from ..checkpoints.run_folder import is_run
     from ..devices import check_device, mixed_dtype
@@ -60,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         from ..runs.bench import backbone_of
 
         backbones = {folder: backbone_of(folder) for folder in folders}
-    amp = device.type == "cuda" if args.amp is None else args.amp
+    mixed = str(mixed_dtype(device)).removeprefix("torch.")
+    settings = args.settings if args.amp is None else [mixed if args.amp else "float32"]
     plan = Plan(tuple(names), args.batch, args.size, args.width, args.compile, device.type, backbones)
-    conditions = Conditions(device, mixed_dtype(device) if amp else None, args.repeats, args.graphs)
-    run_suites(suites, plan, conditions, args.out)
+    run_suites(suites, plan, conditions_for(settings, device, args.repeats, args.graphs), args.out)

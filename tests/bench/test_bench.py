@@ -12,6 +12,7 @@ from kanmix.cost import count_parameters, kept_bytes, peak_bytes
 
 pytestmark = pytest.mark.usefixtures("scratch")
 QUICK = ["--repeats", 2, "--no-compile", "--device", "cpu"]
+FLOAT32 = ["--settings", "float32"]
 
 
 def test_memory_figures_against_known_sizes():
@@ -25,7 +26,7 @@ def test_memory_figures_against_known_sizes():
 
 @pytest.mark.slow
 def test_the_op_suite_writes_a_table_json_and_a_plot(scratch, capsys):
-    assert run("bench", "op", "--names", "RBF", "--batch", 128, *QUICK, "--out", "r.json") == 0
+    assert run("bench", "op", "--names", "RBF", "--batch", 128, *QUICK, *FLOAT32, "--out", "r.json") == 0
     assert "| kanmix " in capsys.readouterr().out and (scratch / "r.png").stat().st_size > 0
     (group,) = json.loads((scratch / "r.json").read_text())["groups"]
     assert [row["name"] for row in group["rows"]] == ["kanmix", "tiled", "plain"]
@@ -40,7 +41,7 @@ def test_the_op_suite_writes_a_table_json_and_a_plot(scratch, capsys):
 
 
 def groups_of(scratch, *arguments):
-    assert run("bench", *QUICK, *arguments) == 0
+    assert run("bench", *FLOAT32, *QUICK, *arguments) == 0
     return json.loads((scratch / "work_dirs/bench/run-1.json").read_text())["groups"]
 
 
@@ -65,6 +66,19 @@ def test_the_op_suite_takes_a_width_and_a_config(scratch):
     )
     assert group["title"] == "BSpline(num_bases=13) layer, 8 rows of 5"
     assert {row["multiply_adds"] for row in group["rows"]} == {8 * 5 * 14 * 5}
+
+
+@pytest.mark.slow
+def test_several_settings_end_in_each_models_best(scratch, capsys):
+    pytest.importorskip("onnxruntime")
+    settings = "--settings", "float32", "bfloat16", "onnx"
+    *measured, best = groups_of(scratch, grey_run(scratch), "--batch", 2, *settings)
+    assert [group["setting"] for group in measured] == ["float32", "bfloat16", "ONNX Runtime"]
+    for mode, count in dict(inference=3, training=2).items():
+        times = {group["setting"]: group["rows"][0][mode]["median_ms"] for group in measured[:count]}
+        found = best["rows"][0][mode]
+        assert found["median_ms"] == times[found["setting"]] == min(times.values())
+    assert "; each at its best**" in capsys.readouterr().out
 
 
 def test_the_default_refined_spline_is_what_refining_gives():
@@ -100,13 +114,17 @@ def test_a_runs_folder_is_measured_at_its_own_size(colour_run, scratch):
     assert row["input_shape"] == peer["input_shape"] and row["input_shape"][-1] < 224
 
 
-def test_a_grey_run_is_measured_on_grey_images(scratch):
+def grey_run(scratch):
     backbone = dict(type="ViK", arch=dict(dims=(8,), depths=(1,)), img_size=8, in_channels=1, mixer="Pooling")
     (scratch / "run").mkdir()
     (scratch / "run/config.py").write_text(f"model = {dict(type='ImageClassifier', backbone=backbone)}")
     weights = kanmix.ViK(backbone["arch"], 8, 1, "Pooling").state_dict(prefix="backbone.")
     torch.save(dict(state_dict=weights), "run/epoch_1.pth")
-    (group,) = groups_of(scratch, "run", "--batch", 2)
+    return "run"
+
+
+def test_a_grey_run_is_measured_on_grey_images(scratch):
+    (group,) = groups_of(scratch, grey_run(scratch), "--batch", 2)
     assert group["rows"][0]["input_shape"] == [2, 1, 8, 8]
 
 
@@ -127,6 +145,7 @@ def test_another_accelerator_is_timed_but_has_no_peak(pretend_device, scratch, c
         (["op", "--names", "dict(type=RBF, bases=3)"], "Did you mean 'num_bases'"),
         (["block", "--names", "mlps"], "Did you mean 'mlp'"),
         (["model", "--width", 25], "for the op suite"),
+        (["model", "--settings", "bfloat"], "Did you mean 'bfloat16'"),
         (["op", "--device", "meta"], "Cannot time work on meta"),
         (["op", "--device", "cpu", "--graphs"], "--graphs needs a CUDA device"),
         (["op", "--device", "abacus"], "Cannot use the device"),
