@@ -27,6 +27,8 @@ from .group_norm import HAS_CPU_FAULT, GroupNorm, GuardedGroupNorm, group_norm, 
 
 _GROUP_NORMS = (nn.GroupNorm, GuardedGroupNorm)
 FUSED_NORMS = (nn.BatchNorm2d, *_GROUP_NORMS)
+#: Up to this width, the kernels beat PyTorch's BatchNorm even by itself.
+_NARROW = 96
 
 
 class Norm(NamedTuple):
@@ -84,8 +86,9 @@ def are_channel_vectors(x: Tensor, *vectors: Tensor | None) -> bool:
 def normalize(module: Any, x: Tensor, for_product: bool = False) -> Tensor:
     """module(x), in the memory format of `x`. `for_product` lets it round as autocast would before a product."""
     dtype, is_group_norm = product_dtype(x) if for_product else x.dtype, type(module) in _GROUP_NORMS
-    # With no cast to share its pass with, PyTorch's own GroupNorm is as fast. The compiler's is not.
-    gains = not is_group_norm or dtype is not x.dtype or HAS_CPU_FAULT or torch.compiler.is_compiling()
+    # With no cast to share its pass with, PyTorch's own norms are mostly as fast. The compiler's are not.
+    is_slow = HAS_CPU_FAULT if is_group_norm else x.ndim == 4 and x.shape[1] <= _NARROW
+    gains = is_slow or dtype is not x.dtype or torch.compiler.is_compiling()
     if gains and suit_cpu_kernels(x) and (norm := start_norm(module, x)):
         return _add_normed(None, x, None, None, norm, dtype)
     if is_group_norm and may_fuse((module, type(module))):
