@@ -8,3 +8,4 @@ python -m pytest -n auto
 python -m kanmix bench stages block model --repeats 20 "$@"
 python -m kanmix bench stages block model --repeats 20 --graphs "$@"
 python tools/train_overhead.py --batch 128 --steps 60
+python tools/train_overhead.py --batch 128 --steps 60 --cuda-graphs

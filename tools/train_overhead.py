@@ -41,10 +41,11 @@ def bare_step_seconds(runner: Any, batch: int, side: int, steps: int) -> float:
     return (now(device) - start) / steps
 
 
-def measure(side: int, batch: int, steps: int) -> str:
+def measure(side: int, batch: int, steps: int, cuda_graphs: bool) -> str:
     with tempfile.TemporaryDirectory() as root, contextlib.redirect_stdout(io.StringIO()):
         write_noise(data := Path(root, "data"), (steps + WARM_UP) * batch * 5 // 4, side)
-        options = dict(epochs=1, no_validate=True, cfg_options={"train_dataloader.batch_size": batch})
+        settings = {"train_dataloader.batch_size": batch, "cuda_graphs": cuda_graphs}
+        options = dict(epochs=1, no_validate=True, cfg_options=settings)
         config, folder = f"vik-plus-tiny_folder-{side}px", os.path.join(root, "run")
         runner = run_training(TrainOptions(config=config, data=data, work_dir=folder, **options))  # type: ignore[arg-type]
     step, loading = (
@@ -61,6 +62,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--cuda-graphs", action="store_true")
     keep_freed_memory()
     for side in (32, 64):
         print(measure(side, **vars(parser.parse_args())))

@@ -30,6 +30,7 @@ LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 SETTINGS = (set(inspect.signature(Runner.__init__).parameters) - {"self", "cfg"}) | {
     "activation_checkpointing",
     "compile",
+    "cuda_graphs",
     "custom_imports",
     "efficient_conv_bn_eval",
     "find_unused_parameters",

@@ -25,6 +25,7 @@ from ..checkpoints.settings import FORMAT_KEY, VERSION_KEY, differences, recorde
 from ..devices import check_device
 from ..errors import DivergedError, KanmixError, check_known, listing, unknown
 from ..files import replacing
+from ..ops.replay import replay_training
 from ..plugins import Plugins
 from ..version import __version__
 from .compat.build_errors import registered_names
@@ -173,11 +174,14 @@ class KanmixRunner(Runner):
 
     def _maybe_compile(self, target: str) -> None:
         """Compiles the backbone alone: a whole step breaks into dozens of graphs, and fails in the optimizer."""
-        options = self.cfg.get("compile")
-        if options is True or isinstance(options, dict):
-            getattr(self.bare_model, "backbone", self.bare_model).compile(
-                **({} if options is True else options)
-            )
+        options, backbone = self.cfg.get("compile"), getattr(self.bare_model, "backbone", self.bare_model)
+        compiles = options is True or isinstance(options, dict)
+        if self.cfg.get("cuda_graphs") and target == "train_step":
+            if compiles or check_device().type != "cuda":
+                raise KanmixError("cuda_graphs needs a CUDA device, and cannot be combined with compile.")
+            replay_training(backbone)
+        elif compiles:
+            backbone.compile(**({} if options is True else options))
 
     def train(self) -> nn.Module:
         folder = Path(self.work_dir)

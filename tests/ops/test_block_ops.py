@@ -318,6 +318,8 @@ def test_compiled_it_runs_the_same_kernels():
     compiled = torch.compile(module, fullgraph=True, backend=aot_autograd(fw_compiler=note))
     x = channels_last(3, 16, 5, 4)
     found = [*derivatives(lambda _, x: compiled(x), module, x, 1), *module.buffers()]
-    torch.testing.assert_close(found, [*derivatives(written_out, eager, x, 1), *eager.buffers()], atol=1e-4, rtol=1e-5)
+    torch.testing.assert_close(
+        found, [*derivatives(written_out, eager, x, 1), *eager.buffers()], atol=1e-4, rtol=1e-5
+    )
     names = "add_mlp", "add_normed", "kan_conv", "convolve_taps", "tap_gradient"
     assert {f"kanmix.{name}.default" for name in names} <= operators

@@ -169,6 +169,14 @@ def test_amp_and_compile_train(colour_run, capsys):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs + 2  # training and validation
 
 
+def test_cuda_graphs_train_on_a_gpu_and_are_refused_elsewhere(colour_run, capsys):
+    status = run("train", colour_run.config, "--work-dir", "replayed", "--cfg-options", "cuda_graphs=True")
+    if torch.cuda.is_available():
+        assert status == 0 and top1(capsys) == 100
+    else:
+        assert status == 1 and "needs a CUDA device" in capsys.readouterr().err
+
+
 USER_PARTS = """
 import kanmix, torch
 
