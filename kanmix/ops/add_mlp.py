@@ -92,6 +92,7 @@ def add_mlp(
         return _AddMlp.apply(x, None, own.weight, own.bias, *layers, own)
     normed = normalize(norm, x, for_product=True)
     if on_kernels and suit_cpu_kernels(normed) and (normed.shape, normed.dtype) == (x.shape, x.dtype):
+        normed = x.view_as(x) if normed is x else normed  # the compiler refuses one tensor given twice
         out = _AddMlp.apply(x, normed, None, None, *layers, None)
         return out if is_channels_last(x) else out.contiguous()
     # CUDA's own GroupNorm gives a contiguous float32 map. This one copy both casts and transposes it.

@@ -125,7 +125,12 @@ def add_normed(
 def _add_normed(
     onto: Tensor | None, x: Tensor, scale: Tensor | None, keep: Tensor | None, norm: Norm, dtype: torch.dtype
 ) -> Tensor:
-    if norm.over != "batch" or not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling():
+        return _AddNormed.apply(onto, x, scale, keep, *norm, dtype)[0]
+    # The compiler refuses one tensor given twice, and loses track of a symbolic eps.
+    x, constant = x.view_as(x) if x is onto else x, torch.fx.experimental.symbolic_shapes.guard_scalar
+    norm = norm._replace(eps=float(constant(norm.eps)), momentum=float(constant(norm.momentum)))
+    if norm.over != "batch":
         return _AddNormed.apply(onto, x, scale, keep, *norm, dtype)[0]
     # An operator may not change its inputs unseen, so the running statistics move out here.
     out, factors = _AddNormed.apply(onto, x, scale, keep, *norm[:3], None, None, *norm[5:], dtype)

@@ -91,6 +91,14 @@ def test_bfloat16_is_rounded_as_pytorch_rounds_it():
         )
 
 
+def test_compiled_for_any_size_it_keeps_the_running_statistics():
+    torch.compiler.reset()
+    compiled = torch.compile(normalize, backend="eager", fullgraph=True, dynamic=True)
+    norm, x = build("batch", 16), random_map(2, 16, 3, 5)
+    wanted = results(nn.Module.__call__, copy.deepcopy(norm), [x])
+    torch.testing.assert_close(results(compiled, norm, [x]), wanted)
+
+
 def test_a_single_value_for_each_channel_is_refused_as_pytorch_refuses_it():
     with pytest.raises(ValueError, match="more than 1 value"):
         normalize(nn.BatchNorm2d(16), random_map(1, 16, 1, 1))
