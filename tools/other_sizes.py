@@ -1,36 +1,35 @@
-"""Top-1 of a trained classifier on resized images, for each way to scale the resampled global mapping."""
+"""Top-1 of a trained classifier at other sizes, with the change of scale and the change of grid told apart."""
 
 import argparse
-import copy
 from collections import defaultdict
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from kanmix.data.reader import describe
 from kanmix.data.splits import take_split
-from kanmix.mixers.kan.low_rank import LowRankGlobal
 from kanmix.recipes.trained import Trained, TrainedOptions
 
 SCALES = (0.75, 1, 1.5, 2)
-#: P is multiplied by (N_built / N_actual) to this power. The first is the rule.
-POWERS = {"with the factor": 1, "its square root": 0.5, "without it": 0}
 
 
-def with_power(model: nn.Module, power: float, scale: float) -> nn.Module:
-    """A copy whose global mappings follow another rule on images resized by `scale`."""
-    model = copy.deepcopy(model)
-    for layer in model.modules():
-        if isinstance(layer, LowRankGlobal):
-            layer.p.mul_(scale ** (2 * (1 - power)))
-    return model
+def resized(images: Tensor, scale: float) -> Tensor:
+    return F.interpolate(images, scale_factor=scale, mode="bicubic", antialias=True)
 
 
-def count_hits(model: nn.Module, images: Tensor, labels: Tensor, scale: float) -> int:
-    batches = (F.interpolate(b, scale_factor=scale, mode="bicubic", antialias=True) for b in images.split(50))
-    return int((torch.cat([model(batch).argmax(1) for batch in batches]) == labels).sum())
+def framed(images: Tensor, like: Tensor) -> Tensor:
+    """Cropped to the size of `like`, or continued by reflection, with the objects as large as they were."""
+    down, across = ((new - old) // 2 for new, old in zip(like.shape[2:], images.shape[2:], strict=True))
+    return F.pad(images, (across, across, down, down), mode="reflect")
+
+
+CHANGES = {
+    "scale and grid": resized,
+    "scale alone": lambda images, scale: framed(resized(images, scale), images),
+    "grid alone": lambda images, scale: framed(images, resized(images, scale)),
+}
 
 
 @torch.no_grad()
@@ -51,9 +50,9 @@ def main() -> None:
     images = model.data_preprocessor(dict(inputs=images))["inputs"]
     labels = torch.tensor([trained.facts["classes"].index(name) for _, name in chosen])
     print(f"Top-1 (%) on {len(labels):,} images at {', '.join(f'{scale}×' for scale in SCALES)}")
-    for rule, power in POWERS.items():
-        hits = [count_hits(with_power(model, power, s), images, labels, s) for s in SCALES]
-        print(f"{rule:16}", *(f"{100 * count / len(labels):6.1f}" for count in hits), flush=True)
+    for name, change in CHANGES.items():
+        found = [torch.cat([model(change(part, s)).argmax(1) for part in images.split(50)]) for s in SCALES]
+        print(f"{name:16}", *(f"{100 * (each == labels).float().mean():6.1f}" for each in found), flush=True)
 
 
 if __name__ == "__main__":

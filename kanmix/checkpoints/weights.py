@@ -209,7 +209,7 @@ def _fit_factors(p: Tensor, q: Tensor, module: LowRankGlobal) -> tuple[Tensor, T
     # A rank is min(the configured one, the area). If no one setting gives both ranks, the configs differ.
     if (rank > saved_rank and saved_rank < saved_area) or (rank < saved_rank and rank < height * width):
         return p, q
-    p, q = resample_factors(p.cpu().double(), q.cpu().double(), height, width)
+    p, q = resample_factors(p.cpu().double(), q.cpu().double(), height, width, module.period)
     if rank >= saved_rank:  # fresh rows of P, which zero columns of Q keep silent until they train
         fresh = module.p.detach()[saved_rank:].cpu().double()
         return torch.cat([p, fresh]), torch.cat([q, torch.zeros_like(fresh)])

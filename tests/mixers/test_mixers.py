@@ -59,6 +59,22 @@ def test_global_mapping_follows_the_rule_for_other_sizes(size):
     assert relative_error(mixer(x), y + y @ (p.T * 48 / np.prod(size)) @ q) < 1e-5
 
 
+@pytest.mark.parametrize("size", [(6, 8), (12, 16), (9, 5), (2, 3)])
+@pytest.mark.parametrize("period", [2, 3, 7])
+def test_the_papers_global_mapping_is_resampled_within_each_place_of_a_patch(size, period):
+    mixer = kanmix.build_mixer(dict(type="MultiPatchRBFKAN", patch=dict(patch_size=period)), 2, (6, 8))
+    wanted = mixer.global_map.q.detach().numpy()
+    for axis, new in enumerate(size, start=1):
+        old = wanted.shape[axis]
+
+        def line(values, old=old, new=new):
+            places = (np.arange(min(index % period, old - 1), old, period) for index in range(new))
+            return [np.interp((i + 0.5) * old / new - 0.5, at, values[at]) for i, at in enumerate(places)]
+
+        wanted = np.apply_along_axis(line, axis, wanted)
+    assert relative_error(mixer.global_map.factors(*size)[1], wanted) < 1e-6
+
+
 def test_a_config_gives_only_what_differs():
     cfg = dict(
         type="MultiPatchRBFKAN", patch=dict(basis=dict(num_bases=4)), axis=None, global_map=dict(rank=3)

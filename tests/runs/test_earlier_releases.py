@@ -10,8 +10,10 @@ from reference_cases import DATA
 from run_cases import run, saved_weights
 
 import kanmix
+from kanmix.checkpoints import upgrade
 
 pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.slow]
+PAPER = dict(type="MultiPatchRBFKAN", patch=dict(patch_size=4))
 
 
 def images(side):
@@ -73,3 +75,13 @@ def test_a_run_of_0_2_0_with_frozen_new_mixers_goes_on_as_it_began():
         assert sorted(key for key in first if not torch.equal(first[key], last[key])) == expected["moved"]
         torch.testing.assert_close(last["head.fc.weight"], torch.tensor(expected["head"]), atol=1e-4, rtol=0)
         Path("run/epoch_3.pth").unlink()
+
+
+@pytest.mark.parametrize("scope, period", [("mmseg", 1), ("mmpretrain", 4)])
+@pytest.mark.parametrize("mixer", [None, [["Pooling", PAPER], PAPER, dict(type="Chain", parts=[PAPER])]])
+def test_a_model_that_trained_on_many_sizes_keeps_its_way_to_resample(scope, period, mixer):
+    backbone = dict(type="ViK", arch="tiny", img_size=32, mixer=mixer)
+    upgrade.settings(dict(launcher="none", default_scope=scope, model=dict(backbone=backbone)), "")
+    del backbone["type"]
+    parts = [part for part in kanmix.ViK(**backbone).modules() if hasattr(part, "period")]
+    assert parts and {part.period for part in parts} == {period}

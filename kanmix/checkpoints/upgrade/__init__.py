@@ -4,9 +4,9 @@ from typing import Any
 
 from ..settings import FORMAT_KEY, VERSION_KEY, checkpoint_meta
 from . import runs, swap_files
-from .runs import settings, unrecorded_data
+from .runs import settings, settings_for, unrecorded_data
 
-__all__ = ["checkpoint", "settings", "unrecorded_data"]
+__all__ = ["checkpoint", "settings", "settings_for", "unrecorded_data"]
 
 
 def checkpoint(content: dict[str, Any], file: str) -> dict[str, Any]:

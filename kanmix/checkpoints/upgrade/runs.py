@@ -14,6 +14,7 @@ from ..run_folder import STAMP
 from ..settings import FORMAT_KEY, VERSION_KEY, checkpoint_meta, nested_dicts, recorded_settings
 from .folders import FORMAT
 from .readings import AS_IN_0_3_0
+from .resampling import keep_rule
 
 
 def release_of(config: Mapping[str, Any], text: str) -> str | None:
@@ -26,11 +27,20 @@ def release_of(config: Mapping[str, Any], text: str) -> str | None:
 def settings(config: dict[str, Any], text: str) -> None:
     """In place: a run's config goes on reading its folder as its release did."""
     release = release_of(config, text)
+    if release in ("0.2.0", "0.3.0"):
+        keep_rule(config)
     for part in nested_dicts(config):
         if release == "0.2.0" and part.get("type") == "ImageFolder" and part.get("classes"):
             part.setdefault("data_format", FORMAT)
         if release == "0.3.0" and part.get("data_format") in AS_IN_0_3_0:
             part["data_format"] = AS_IN_0_3_0[part["data_format"]]
+
+
+def settings_for(config: dict[str, Any], checkpoint: Mapping[str, Any]) -> None:
+    """In place: a config that is named beside an earlier checkpoint builds the model that was trained."""
+    meta = checkpoint_meta(checkpoint)
+    if FORMAT_KEY in meta and meta.get(VERSION_KEY, "0.2.0") in ("0.2.0", "0.3.0"):
+        keep_rule(config)
 
 
 def record_reading(checkpoint: dict[str, Any]) -> None:

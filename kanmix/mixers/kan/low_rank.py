@@ -1,7 +1,6 @@
 """The low-rank global mapping."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import check_int, check_size
@@ -10,15 +9,27 @@ from ...registry import MIXERS
 from ..layers import Fusable
 
 
-def resample_factors(p: Tensor, q: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+def _resampled(maps: Tensor, axis: int, size: int, period: int) -> Tensor:
+    """Along one axis. Each new position blends the two nearest old ones that have its place in a patch."""
+    built, places = maps.shape[axis], torch.arange(size, device=maps.device)
+    phase = (places % period).clamp(max=built - 1)
+    last = (built - 1 - phase) // period
+    # In whole numbers, so that nothing changes at the built size.
+    steps, unit = ((2 * places + 1) * built - (2 * phase + 1) * size).clamp(min=0), 2 * size * period
+    before = maps.index_select(axis, torch.minimum(steps // unit, last) * period + phase)
+    after = maps.index_select(axis, torch.minimum(steps // unit + 1, last) * period + phase)
+    share = ((steps % unit).to(torch.promote_types(maps.dtype, torch.float32)) / unit).to(maps.dtype)
+    return before + (after - before) * (share[:, None] if axis == 2 else share)
+
+
+def resample_factors(p: Tensor, q: Tensor, height: int, width: int, period: int) -> tuple[Tensor, Tensor]:
     """P and Q, each (rank, H, W), on another grid.
 
     P sums over positions, so it is scaled by the ratio of the areas: otherwise the global term
     would grow with the image.
     """
     area_ratio = (p.shape[1] * p.shape[2]) / (height * width)
-    factors = torch.stack([p * area_ratio, q])
-    factors = F.interpolate(factors, size=[height, width], mode="bilinear", align_corners=False)
+    factors = _resampled(_resampled(torch.stack([p * area_ratio, q]), 2, height, period), 3, width, period)
     return factors[0], factors[1]
 
 
@@ -28,12 +39,17 @@ class LowRankGlobal(Fusable):
 
     The rows of P and the columns of Q are kept as (rank, H, W) images, so a checkpoint's shapes
     record its grid. On any other grid they are resampled.
+
+    Args:
+        period: the side of the patches of a layer before it. That layer treats each place in a patch in its own
+            way, so P and Q learn patterns of this period, which the resampling keeps. 1 is plain bilinear.
     """
 
     any_layout = True
 
-    def __init__(self, dim: int, grid_size: tuple[int, int], rank: int = 64) -> None:
+    def __init__(self, dim: int, grid_size: tuple[int, int], rank: int = 64, period: int = 1) -> None:
         super().__init__()
+        self.period = check_int("period", period)
         height, width = check_size("grid_size", grid_size)
         rank = min(check_int("rank", rank), height * width)
         # The bounds of nn.Linear's own initialisation.
@@ -59,10 +75,10 @@ class LowRankGlobal(Fusable):
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
             # One graph serves every size. At the built one, resampling changes nothing.
             if is_exporting():
-                return resample_factors(self.p, self.q, height, width)
+                return resample_factors(self.p, self.q, height, width, self.period)
         if height == self.p.shape[1] and width == self.p.shape[2]:
             return self.p, self.q
-        return resample_factors(self.p, self.q, height, width)
+        return resample_factors(self.p, self.q, height, width, self.period)
 
     def extra_repr(self) -> str:
         return f"rank={self.p.shape[0]}, grid_size={tuple(self.p.shape[1:])}"

@@ -8,10 +8,10 @@ from ..fixed.identity import Identity
 from ..parts import Norm
 from .axis import AxisMixer
 from .low_rank import LowRankGlobal
-from .patch import PatchKAN, PatchMLP
+from .patch import PATCH_SIZE, PatchKAN, PatchMLP
 
 
-def _part(cfg: PartConfig | None, default_type: str, **defaults: Any) -> PartConfig:
+def _part(cfg: PartConfig | None, default_type: str, **defaults: Any) -> dict[str, Any]:
     """`defaults` go to a part of any type that takes them."""
     return {"type": Identity} if cfg is None else with_defaults(cfg, default_type, **defaults)
 
@@ -34,10 +34,13 @@ class MultiPatchRBFKAN(Chain):
         global_map: PartConfig | None = "LowRankGlobal",
         block_index: int = 0,
     ) -> None:
+        patch = _part(patch, "PatchKAN")
+        has_patches = patch["type"] in ("PatchKAN", "PatchMLP", PatchKAN, PatchMLP)
+        period = patch.get("patch_size", PATCH_SIZE) if has_patches else 1
         parts = dict(
-            patch=_part(patch, "PatchKAN"),
+            patch=patch,
             axis=_part(axis, "AxisMixer"),
-            global_map=_part(global_map, "LowRankGlobal"),
+            global_map=_part(global_map, "LowRankGlobal", period=period),
         )
         super().__init__(dim, grid_size, parts, block_index)
 

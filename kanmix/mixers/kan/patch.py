@@ -9,6 +9,8 @@ from ...ops.patches import cut_patches, join_patches
 from ...registry import MIXERS, PartConfig
 from ..layers import Fusable
 
+PATCH_SIZE = 7
+
 
 @MIXERS.register_module()
 class PatchKAN(Fusable):
@@ -31,7 +33,7 @@ class PatchKAN(Fusable):
         self,
         dim: int,
         grid_size: tuple[int, int],
-        patch_size: int = 7,
+        patch_size: int = PATCH_SIZE,
         basis: PartConfig = "RBF",
         spline_std: float = 0.1,
         path: str = "auto",
@@ -65,7 +67,7 @@ class PatchMLP(nn.Module):
     any_layout = True
 
     def __init__(
-        self, dim: int, grid_size: tuple[int, int], patch_size: int = 7, mlp_ratio: float = 4.5
+        self, dim: int, grid_size: tuple[int, int], patch_size: int = PATCH_SIZE, mlp_ratio: float = 4.5
     ) -> None:
         super().__init__()
         self.patch_size = check_int("patch_size", patch_size)
