@@ -18,6 +18,12 @@ Models:
   - Name: vik-plus-base_8xb128_in1k
     In Collection: ViK
     Config: vik/vik-plus-base_8xb128_in1k.py
+  - Name: vik-contrast-small_8xb128_in1k
+    In Collection: ViK
+    Config: vik/vik-contrast-small_8xb128_in1k.py
+  - Name: vik-contrast-base_8xb128_in1k
+    In Collection: ViK
+    Config: vik/vik-contrast-base_8xb128_in1k.py
   - Name: vik-tiny_1xb64_cifar10
     In Collection: ViK
     Config: vik/vik-tiny_1xb64_cifar10.py

@@ -13,7 +13,7 @@ MixerConfig = PartConfig | Sequence[PartConfig | Sequence[PartConfig]]
 
 @dataclasses.dataclass(frozen=True)
 class Arch:
-    """The stages of a ViK. `mixer` serves where the model is given none."""
+    """The stages of a ViK. `mixer` and `norm_cfg` serve where the model is given none."""
 
     dims: Sequence[int]
     depths: Sequence[int]
@@ -23,6 +23,7 @@ class Arch:
     stem_padding: int = 2
     layer_scale: float = 1e-5
     mixer: MixerConfig = "MultiPatchRBFKAN"
+    norm_cfg: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for name in ("dims", "depths"):
@@ -37,6 +38,13 @@ class Arch:
         check_int("stem_kernel", self.stem_kernel)
         check_int("stem_stride", self.stem_stride)
         check_int("stem_padding", self.stem_padding, minimum=0)
+
+    def strides(self, at_most: int | None = None) -> list[int]:
+        """How many pixels of the image one position of each stage's map stands for, along a side."""
+        own = [self.stem_stride * 2**stage for stage in range(len(self.dims))]
+        if at_most is None or at_most in own or check_int("output_stride", at_most) > own[-1]:
+            return [min(stride, at_most or stride) for stride in own]
+        raise unknown("output_stride", at_most, own)
 
     def grid_sizes(self, img_size: int | Sequence[int]) -> list[tuple[int, int]]:
         """The size of each stage's map."""
@@ -77,10 +85,21 @@ PRESETS = {
     "small": Arch(dims=(64, 128, 320, 512), depths=(2, 2, 6, 2)),
     "base": Arch(dims=(64, 128, 320, 512), depths=(4, 4, 12, 4)),
 }
-# That mixer is so light that PoolFormer's widths and depths give nearly PoolFormer's cost.
+# These mixers are so light that PoolFormer's widths and depths give nearly PoolFormer's cost.
 PRESETS |= {
-    f"plus_{name}": dataclasses.replace(arch, mixer="MultiPatchRBFKANPlus") for name, arch in PRESETS.items()
+    f"{family}_{name}": dataclasses.replace(arch, mixer=mixer)
+    for family, mixer in dict(plus="MultiPatchRBFKANPlus", contrast="ContrastKAN").items()
+    for name, arch in PRESETS.items()
 }
+# For short runs on little data: BatchNorm, and branches that count in full from the first step.
+PRESETS["contrast_tiny"] = dataclasses.replace(
+    PRESETS["contrast_tiny"],
+    dims=(48, 96, 128),
+    depths=(1, 1, 1),
+    mlp_ratio=2,
+    layer_scale=1.0,
+    norm_cfg=dict(type="BN"),
+)
 
 
 def resolve_arch(arch: str | Mapping[str, Any]) -> Arch:

@@ -15,7 +15,7 @@ from ..checkpoints.weights import fit_while_loading, load_weights
 from ..errors import KanmixError, unknown
 from ..mixers.norms import norm_factory
 from ..registry import check_arguments
-from .arch import MixerConfig, resolve_arch
+from .arch import PRESETS, MixerConfig, resolve_arch
 from .trunk import build_trunk
 
 
@@ -34,6 +34,8 @@ def _take_stages(count: int, indices: int | Sequence[int] | None) -> tuple[list[
 class ViKClassifier(nn.Module):
     """ViK with its head. `arch`, `img_size`, `mixer` and `norm_cfg` are those of `kanmix.ViK`.
 
+    With `output_stride`, the stages past that stride are dilated, and so keep the size of the map.
+
     Examples:
         >>> timm.create_model("vik_plus_tiny", num_classes=10)(torch.randn(2, 3, 32, 32)).shape
         torch.Size([2, 10])
@@ -50,19 +52,23 @@ class ViKClassifier(nn.Module):
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
         norm_cfg: Mapping[str, Any] | None = None,
+        output_stride: int | None = None,
     ) -> None:
         super().__init__()
         spec = resolve_arch(arch)
         self.in_chans, self.num_classes = in_chans, num_classes
         self.num_features = self.head_hidden_size = spec.dims[-1]
-        self.stem, self.stages = build_trunk(spec, img_size, in_chans, mixer, drop_path_rate, norm_cfg)
-        self.norm = norm_factory(norm_cfg)(self.num_features)
+        strides = spec.strides(output_stride)
+        self.stem, self.stages = build_trunk(
+            spec, img_size, in_chans, mixer, drop_path_rate, norm_cfg, output_stride
+        )
+        self.norm = norm_factory(norm_cfg or spec.norm_cfg)(self.num_features)
         self.head = ClassifierHead(self.num_features, num_classes, global_pool, drop_rate)
         if num_classes > 0:
             nn.init.trunc_normal_(self.head.fc.weight, std=0.02)
             nn.init.zeros_(self.head.fc.bias)
         self.feature_info = [
-            dict(num_chs=dim, reduction=spec.stem_stride * 2**index, module=f"stages.{index}")
+            dict(num_chs=dim, reduction=strides[index], module=f"stages.{index}")
             for index, dim in enumerate(spec.dims)
         ]
 
@@ -137,10 +143,15 @@ class ViKClassifier(nn.Module):
         return self.forward_head(self.forward_features(x))
 
 
-def _pretrained_cfg(side: int, pool_side: int) -> dict[str, Any]:
+def _side_for(preset: str) -> int:
+    return 32 if preset.endswith("tiny") else 224
+
+
+def _pretrained_cfg(preset: str) -> dict[str, Any]:
+    side = _side_for(preset)
     return dict(
         input_size=(3, side, side),
-        pool_size=(pool_side, pool_side),
+        pool_size=PRESETS[preset].grid_sizes(side)[-1],
         num_classes=1000,
         crop_pct=0.9,
         interpolation="bicubic",
@@ -152,16 +163,7 @@ def _pretrained_cfg(side: int, pool_side: int) -> dict[str, Any]:
     )
 
 
-default_cfgs = generate_default_cfgs(
-    {
-        "vik_tiny.untrained": _pretrained_cfg(32, 4),
-        "vik_small.untrained": _pretrained_cfg(224, 7),
-        "vik_base.untrained": _pretrained_cfg(224, 7),
-        "vik_plus_tiny.untrained": _pretrained_cfg(32, 4),
-        "vik_plus_small.untrained": _pretrained_cfg(224, 7),
-        "vik_plus_base.untrained": _pretrained_cfg(224, 7),
-    }
-)
+default_cfgs = generate_default_cfgs({f"vik_{name}.untrained": _pretrained_cfg(name) for name in PRESETS})
 
 _TIMM_ARGUMENTS = {"features_only", "out_indices", "feature_cls", "cache_dir", "device", "dtype"}
 
@@ -207,31 +209,13 @@ def _create_vik(variant: str, pretrained: bool, **kwargs: Any) -> nn.Module:
     return model.to(**placement)
 
 
-@register_model
-def vik_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_tiny", pretrained, **{"arch": "tiny", "img_size": 32, **kwargs})
+def _register(preset: str) -> None:
+    def create(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+        return _create_vik(name, pretrained, **{"arch": preset, "img_size": _side_for(preset), **kwargs})
+
+    create.__name__ = create.__qualname__ = name = f"vik_{preset}"
+    globals()[name] = register_model(create)
 
 
-@register_model
-def vik_small(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_small", pretrained, **{"arch": "small", **kwargs})
-
-
-@register_model
-def vik_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_base", pretrained, **{"arch": "base", **kwargs})
-
-
-@register_model
-def vik_plus_tiny(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_plus_tiny", pretrained, **{"arch": "plus_tiny", "img_size": 32, **kwargs})
-
-
-@register_model
-def vik_plus_small(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_plus_small", pretrained, **{"arch": "plus_small", **kwargs})
-
-
-@register_model
-def vik_plus_base(pretrained: bool = False, **kwargs: Any) -> nn.Module:
-    return _create_vik("vik_plus_base", pretrained, **{"arch": "plus_base", **kwargs})
+for _preset in PRESETS:
+    _register(_preset)

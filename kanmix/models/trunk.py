@@ -13,6 +13,7 @@ from ..mixers.norms import norm_factory
 from ..registry import PartConfig, as_config, build_mixer
 from .arch import Arch, MixerConfig
 from .block import Block, Stage
+from .dilation import DilatedStage
 
 
 def _with_plus_norm(cfg: Any, norm: Mapping[str, Any]) -> Any:
@@ -48,6 +49,20 @@ def _build_mixer(
     return nn.SyncBatchNorm.convert_sync_batchnorm(mixer) if isinstance(norm, nn.SyncBatchNorm) else mixer
 
 
+def build_block(
+    arch: Arch,
+    dim: int,
+    grid_size: tuple[int, int],
+    mixer: PartConfig,
+    index: int,
+    norm_cfg: Mapping[str, Any] | None,
+    drop_path_rate: float = 0.0,
+) -> Block:
+    built = _build_mixer(mixer, dim, grid_size, index, norm_cfg)
+    make_norm = norm_factory(norm_cfg or arch.norm_cfg)
+    return Block(dim, built, make_norm, arch.mlp_ratio, arch.layer_scale, drop_path_rate)
+
+
 def build_trunk(
     arch: Arch,
     img_size: int | Sequence[int],
@@ -55,8 +70,9 @@ def build_trunk(
     mixer: MixerConfig | None,
     drop_path_rate: float,
     norm_cfg: Mapping[str, Any] | None,
+    output_stride: int | None = None,
 ) -> tuple[nn.Conv2d, nn.Sequential]:
-    """The stem, and the stages."""
+    """The stem, and the stages. Those that would pass `output_stride` are dilated."""
     if not 0 <= drop_path_rate < 1:
         raise KanmixError(f"drop_path_rate must be at least 0 and under 1, not {drop_path_rate}.")
     stem = nn.Conv2d(
@@ -66,21 +82,17 @@ def build_trunk(
         arch.stem_stride,
         arch.stem_padding,
     )
-    rates = iter(torch.linspace(0, drop_path_rate, sum(arch.depths), device="cpu").tolist())
+    rates = torch.linspace(0, drop_path_rate, sum(arch.depths), device="cpu").tolist()
     stages = nn.Sequential()
     plan = zip(arch.dims, arch.grid_sizes(img_size), arch.block_mixers(mixer), strict=True)
     for index, (dim, grid_size, configs) in enumerate(plan):
-        downsample = nn.Conv2d(arch.dims[index - 1], dim, 3, stride=2, padding=1) if index else nn.Identity()
+        downsample: Any = nn.Conv2d(arch.dims[index - 1], dim, 3, 2, 1) if index else nn.Identity()
+        dilation = arch.strides()[index] // arch.strides(output_stride)[index]
         blocks = [
-            Block(
-                dim,
-                _build_mixer(cfg, dim, grid_size, block_index, norm_cfg),
-                norm_factory(norm_cfg),
-                arch.mlp_ratio,
-                arch.layer_scale,
-                next(rates),
-            )
+            build_block(arch, dim, grid_size, cfg, block_index, norm_cfg, rates[block_index])
             for block_index, cfg in enumerate(configs, sum(arch.depths[:index]))
         ]
-        stages.append(Stage(downsample, blocks))
+        stages.append(
+            Stage(downsample, blocks) if dilation == 1 else DilatedStage(downsample, blocks, dilation)
+        )
     return stem, stages

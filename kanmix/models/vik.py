@@ -18,8 +18,8 @@ class ViK(nn.Module):
     It takes images of any size, and returns a tuple with a normed map for each of `out_indices`.
 
     Args:
-        arch: 'tiny', 'small' or 'base', the same after 'plus_' for our mixer, or a dict of the fields of
-            `kanmix.models.arch.Arch`.
+        arch: 'tiny', 'small' or 'base', the same after 'contrast_' or 'plus_' for our mixers, or a dict of the
+            fields of `kanmix.models.arch.Arch`.
         img_size: the size, or (height, width), that the global mappings are built for.
         mixer: one config, or one for each stage; a stage's entry may be a list, cycled over its
             blocks. None takes the preset's.
@@ -27,7 +27,7 @@ class ViK(nn.Module):
         frozen_stages: -1 freezes nothing, 0 the stem, and n the stem and the first n stages.
         with_cp: recompute each block in the backward pass.
         norm_cfg: the norms of the blocks, of the outputs, and of each Plus mixer that names none. SyncBN
-            synchronises every mixer's batch norms. None is GroupNorm with one group, and BatchNorm in Plus.
+            synchronises every mixer's batch norms. None takes the preset's.
 
     Attributes:
         out_channels: the width of each map that it returns.
@@ -58,8 +58,8 @@ class ViK(nn.Module):
         self.last_stage = len(spec.dims) - 1
         self.out_indices = _stage_indices(out_indices, len(spec.dims))
         self.out_channels = [spec.dims[index] for index in self.out_indices]
-        self.strides = [spec.stem_stride * 2**index for index in self.out_indices]
-        make_norm = norm_factory(norm_cfg)
+        self.strides = [spec.strides()[index] for index in self.out_indices]
+        make_norm = norm_factory(norm_cfg or spec.norm_cfg)
         self.stem, stages = build_trunk(spec, img_size, in_channels, mixer, drop_path_rate, norm_cfg)
         self.stages = stages[: max(self.out_indices) + 1]
         for stage in self.stages:

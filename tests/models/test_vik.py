@@ -121,7 +121,10 @@ def test_both_counters_count_the_kan():
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        (dict(arch="smal"), "Did you mean 'small'.*base, plus_base, plus_small, plus_tiny, small, tiny"),
+        (
+            dict(arch="smal"),
+            "Did you mean 'small'.*base, contrast_base, .*plus_tiny, small, tiny",
+        ),
         (dict(arch=dict(dims=(8,), depth=(1,))), "'depth'. Did you mean 'depths'"),
         (dict(arch=dict(dims=(8, 8), depths=(1,))), "same length"),
         (dict(img_size=2), "img_size must be a whole number of at least 3"),

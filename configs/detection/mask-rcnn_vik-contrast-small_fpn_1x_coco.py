@@ -1,0 +1,3 @@
+_base_ = ["mask-rcnn_vik-small_fpn_1x_coco.py"]
+
+model = dict(backbone=dict(arch="contrast_small"))

@@ -1,0 +1,4 @@
+# The paper's recipe, with ContrastKAN. Not yet trained.
+_base_ = ["./vik-small_8xb128_in1k.py"]
+
+model = dict(backbone=dict(arch="contrast_base"))
