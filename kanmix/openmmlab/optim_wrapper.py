@@ -13,6 +13,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ..devices import mixed_dtype
 from ..errors import KanmixError, unknown
+from .muon import MuonAdamW
 
 _DTYPES = {name: getattr(torch, name) for name in ("bfloat16", "float16", "float32")}
 _PENDING = "pending_gradients"
@@ -47,7 +48,7 @@ class KanmixOptimWrapper(OptimWrapper):
             self.device.type, **{"enabled": self.dtype == torch.float16, **scaling}
         )
         is_free = all(optimizer.defaults.get(key) is None for key in ("fused", "foreach"))
-        if type(optimizer) in (Adam, AdamW) and is_free and self.device.type in ("cpu", "cuda"):
+        if type(optimizer) in (Adam, AdamW, MuonAdamW) and is_free and self.device.type in ("cpu", "cuda"):
             for group in optimizer.param_groups:
                 group["fused"] = all(p.is_floating_point() for p in group["params"])
 
@@ -111,7 +112,7 @@ def _groups_merged(optimizer: Optimizer) -> Iterator[None]:
     """`paramwise_cfg` makes a group of each parameter, and each group costs its own calls and launches."""
     groups = optimizer.param_groups
     merged: dict[tuple[Any, ...], dict[str, Any]] = {}
-    if type(optimizer) in (Adam, AdamW, SGD):  # others may treat a group as a whole
+    if type(optimizer) in (Adam, AdamW, MuonAdamW, SGD):  # others may treat a group as a whole
         for group in groups:
             settings = tuple(
                 tuple(v) if isinstance(v, list) else v for v in map(group.get, optimizer.defaults)
