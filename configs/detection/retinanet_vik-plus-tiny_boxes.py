@@ -1,4 +1,4 @@
-# What `kanmix train --data DIR` chooses for boxes: a RetinaNet small enough to train from scratch on a CPU.
+# A RetinaNet small enough to train from scratch on a CPU.
 # --data sets the folder and the classes. It does not mirror images: left and right may be different classes.
 _base_ = ["mmdet::_base_/models/retinanet_r50_fpn.py", "mmdet::_base_/default_runtime.py"]
 custom_imports = dict(imports=["kanmix", "kanmix.openmmlab.dense.coco_dataset"])

@@ -1,4 +1,4 @@
-# What `kanmix train --data DIR` chooses: the same recipe, with our mixer.
+# The same recipe, with MultiPatchRBFKANPlus.
 _base_ = ["./vik-small_folder-224px.py"]
 
 model = dict(backbone=dict(arch="plus_small"))

@@ -1,4 +1,4 @@
-# What `kanmix train --data DIR` chooses: the same recipe, with our mixer.
+# The same recipe, with MultiPatchRBFKANPlus.
 _base_ = ["./vik-tiny_folder-64px.py"]
 
 model = dict(backbone=dict(arch="plus_tiny"))

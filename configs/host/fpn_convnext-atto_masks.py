@@ -1,4 +1,4 @@
-# What `kanmix train --data DIR --host NAME` starts from for masks.
+# A Semantic FPN on a pretrained host, which --host may replace.
 _base_ = ["../segmentation/fpn_vik-tiny_masks.py"]
 
 host = "convnext_atto.d2_in1k"

@@ -1,8 +1,5 @@
-# The proxy's model on a recipe long enough that fast starters gain little. Give it mixers with --mixers.
-_base_ = ["./_proxy.py"]
+# The model and the recipe that `kanmix train --data` takes for small images, shortened. Give it mixers with --mixers.
+_base_ = ["../folder/vik-contrast-tiny_folder-32px.py"]
 
-model = dict(backbone=dict(arch=dict(layer_scale=1.0), mixer="MultiPatchRBFKANPlus"))
-train_dataloader = dict(batch_size=32)
-optim_wrapper = dict(optimizer=dict(lr=6e-3))
-train_cfg = dict(max_epochs=16)
-auto_scale_lr = dict(base_batch_size=32)
+_base_.train_dataloader.dataset.pipeline.insert(-1, dict(type="RandomFlip", prob=0.5))
+train_cfg = dict(max_epochs=4)

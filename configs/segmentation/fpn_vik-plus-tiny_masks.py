@@ -1,4 +1,3 @@
-# What `kanmix train --data DIR` chooses for masks.
 _base_ = ["fpn_vik-tiny_masks.py"]
 
 model = dict(backbone=dict(arch=dict(preset="plus_tiny")))

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size",
         type=int,
-        help="the side of a host's images (default: its own); for boxes and masks, their longer side",
+        help="the side of the images (default: a host's own, or derived); for boxes and masks, their longer side",
     )
     parser.add_argument("--mixer", type=read_value, metavar="M", help=MIXER_HELP)
     parser.add_argument(

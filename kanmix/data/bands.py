@@ -8,6 +8,7 @@ from PIL import Image
 
 from ..errors import KanmixError, listing
 from .images import File, Form, for_each_file, form_of, read_values
+from .measuring import spread
 
 #: Formats with 8 bits of grey or RGB at most. Their files need not be opened to know it.
 _PHOTO_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".webp")
@@ -80,7 +81,7 @@ def measure_bands(
     if all(kind.is_photo for kind in kinds) and not (first.has_alpha and bands == first.bands):
         return None
     if all(_fits(kind, bands, first.dtype) for kind in kinds):
-        return _measured(_spread(training, _MEASURED_IMAGES), bands, first.dtype)
+        return _measured(spread(training, _MEASURED_IMAGES), bands, first.dtype)
     if not _can_all_be_photos(forms):
         examples = {str(form): path for path, form in reversed(forms.items())}
         raise KanmixError(
@@ -91,16 +92,11 @@ def measure_bands(
     return None
 
 
-def _spread(paths: Sequence[str], count: int) -> list[str]:
-    """From all over the list, which is often sorted by class."""
-    return [paths[int(place)] for place in np.linspace(0, len(paths) - 1, min(count, len(paths)))]
-
-
 def _ends_in_transparency(paths: Sequence[str], form: Form) -> bool:
     """Real transparency is the same all over an image, or mostly either clear or opaque. A measurement is not."""
     opaque = (1, 255) if form.dtype == "float32" else (np.iinfo(form.dtype).max, 255)
     shares = []
-    for path in _spread(paths, _IMAGES_FOR_ALPHA):
+    for path in spread(paths, _IMAGES_FOR_ALPHA):
         last = np.nan_to_num(read_values(path)[..., -1])
         is_uniform = last.min() == last.max()
         has_opaque = np.isin(last.max(), opaque)

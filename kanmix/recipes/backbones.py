@@ -46,6 +46,18 @@ class Backbone:
         return None
 
     @property
+    def name(self) -> str:
+        return self.settings.get("model_name") or self.settings.type
+
+    @property
+    def channels(self) -> int:
+        return self.settings.get("in_channels", 3)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return check_size("img_size", self.settings.get("img_size") or 224)
+
+    @property
     def strides(self) -> list[int]:
         """Of the maps that it gives to a neck."""
         return [4 * 2**index for index in self.settings.get("out_indices", range(4))]
@@ -53,14 +65,22 @@ class Backbone:
     @property
     def widths(self) -> list[int]:
         """The channels of each of its outputs."""
-        raise NotImplementedError
+        with evaluating(self.model), torch.no_grad():
+            try:
+                return [x.shape[1] for x in self.model(torch.zeros(1, self.channels, *self.size))]
+            except (AssertionError, RuntimeError, ValueError) as error:
+                raise KanmixError(
+                    f"{self.name} does not run at {self.size[0]}×{self.size[1]}: {error}"
+                ) from error
 
     def in_place_of(self, old: "Backbone", gives_maps: bool) -> "Backbone":
         """Made to give what `old` gave to the rest of a model: maps for a neck, or else features for a head."""
-        raise NotImplementedError
+        return self
 
     def with_size(self, size: int | Sequence[int]) -> "Backbone":
-        raise KanmixError("--size is for a --host. A ViK's size is that of its config.")
+        raise KanmixError(
+            f"--size is for a ViK or a --host, and the config has a {self.settings.get('type')}."
+        )
 
     def with_channels(self, count: int) -> "Backbone":
         return self.changed(in_channels=count)
@@ -113,7 +133,7 @@ class ViK(Backbone):
 
     @property
     def strides(self) -> list[int]:
-        return [self.arch.stem_stride * 2**stage for stage in self.stages]
+        return [self.arch.strides()[stage] for stage in self.stages]
 
     @property
     def widths(self) -> list[int]:
@@ -125,6 +145,9 @@ class ViK(Backbone):
             raise KanmixError("The ViK of those weights has too few stages. Name a config that suits it.")
         own = {key: self.settings.get(key) for key in ("arch", "mixer", "norm_cfg")}
         return old.changed(**own)
+
+    def with_size(self, size: int | Sequence[int]) -> "ViK":
+        return self.changed(img_size=size)
 
     def with_mixers(self, options: TrainOptions) -> "ViK":
         if options.places_mixers:
@@ -147,30 +170,8 @@ class Host(Backbone):
         return self
 
     @property
-    def name(self) -> str:
-        return self.settings.get("model_name", "The model of transformers")
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return check_size("img_size", self.settings.get("img_size") or 224)
-
-    @property
-    def channels(self) -> int:
-        return self.settings.get("in_channels", 3)
-
-    @property
     def strides(self) -> list[int]:
         return list(self.settings.strides)
-
-    @property
-    def widths(self) -> list[int]:
-        with evaluating(self.model), torch.no_grad():
-            try:
-                return [x.shape[1] for x in self.model(torch.zeros(1, self.channels, *self.size))]
-            except (AssertionError, RuntimeError, ValueError) as error:
-                raise KanmixError(
-                    f"{self.name} does not run at {self.size[0]}×{self.size[1]}: {error}"
-                ) from error
 
     def in_place_of(self, old: Backbone, gives_maps: bool) -> "Host":
         host = self.changed(num_classes=None, strides=None, aligned=None)

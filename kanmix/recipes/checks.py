@@ -30,7 +30,7 @@ def check_fit(cfg: Config) -> None:
         if given not in (None, width):
             raise KanmixError(f"model.head.in_channels is {given}, and the backbone gives {width} channels.")
     if str(neck.get("type")).endswith("FPN"):
-        strides = [arch.stem_stride * 2**stage for stage in stages[neck.get("start_level", 0) :]]
+        strides = [arch.strides()[stage] for stage in stages[neck.get("start_level", 0) :]]
         for part in nested_dicts([part for name, part in cfg.model.items() if name.endswith("head")]):
             for key in part.keys() & {"strides", "featmap_strides"}:
                 expected = [stride if isinstance(stride, int) else stride[0] for stride in part[key]]

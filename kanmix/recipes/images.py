@@ -1,4 +1,4 @@
-"""Giving a pretrained host its images as it was trained to get them."""
+"""The size of a config's images, and giving them to a pretrained host as it was trained to get them."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,28 @@ from mmengine.config import Config
 from timm.data import resolve_data_config
 
 from ..checkpoints.hosts import published_config
+from ..checkpoints.settings import nested_dicts
+from ..errors import KanmixError, check_size
+from ..openmmlab.config import LOADERS
 from .backbones import Host
 from .parts import preprocessor_of
+
+
+def tested_scale(cfg: Config) -> tuple[int, int]:
+    for step in nested_dicts([cfg.get(key) for key in LOADERS[::-1]]):
+        if step.get("type") and step.get("scale"):
+            return check_size("scale", step["scale"])
+    raise KanmixError(f"--size needs a step with a scale in the pipelines of {cfg.filename}.")
+
+
+def scale_images(cfg: Config, factor: float) -> None:
+    """Every size that the pipelines resize, crop or pad to."""
+    tested_scale(cfg)  # with no resizing, only the crops would change
+    steps = [step for step in nested_dicts([cfg.get(key) for key in LOADERS]) if step.get("type")]
+    for part in {id(part): part for part in [*steps, preprocessor_of(cfg)]}.values():  # pipelines share steps
+        for key in filter(part.get, ("scale", "crop_size", "size", "padding")):
+            old = part[key]
+            part[key] = round(old * factor) if isinstance(old, int) else tuple(round(s * factor) for s in old)
 
 
 def _published_input(host: Host) -> dict[str, Any]:

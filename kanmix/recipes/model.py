@@ -22,14 +22,14 @@ def set_backbone(
     """Give the config a `new` backbone or leave it its own, then the size, the weights and the mixers."""
     backbone = old = backbone_of(cfg.model.get("backbone"))
     if new:
-        backbone = task.take_backbone(new, old)
-    if options.size is not None and not (task.is_dense and backbone.host):  # there, a host takes any size
-        backbone = backbone.with_size(options.size)
+        backbone = task.take_backbone(cfg, new, old)
+    if options.size is not None:
+        backbone = task.resize(cfg, backbone, options.size)
     if new:
         task.fit_heads(cfg, backbone, old)
         cfg.model.pop("pretrained", None)
     if (host := backbone.host) and (new or options.size is not None):
-        task.fit_images(cfg, host, options.size)
+        task.fit_images(cfg, host)
     if host and new:
         _fine_tune_host(cfg, host)
     if init:
@@ -49,7 +49,7 @@ def _fine_tune_host(cfg: Config, host: Host) -> None:
         cfg.find_unused_parameters = True
     wrapper = cfg.get("optim_wrapper") or {}
     optimizer = wrapper.get("optimizer", {})
-    if "constructor" not in wrapper and str(optimizer.get("type")).startswith("Adam"):
+    if "constructor" not in wrapper and str(optimizer.get("type")).startswith(("Adam", "MuonAdam")):
         factor = min(1, round(_HIGHEST_HOST_RATE / optimizer.get("lr", 1e-3), 6))
         wrapper["constructor"] = "FineTuningConstructor"
         wrapper["paramwise_cfg"] = {**(wrapper.get("paramwise_cfg") or {}), "host_lr_mult": factor}

@@ -11,7 +11,7 @@ from mmengine.config import Config, ConfigDict
 from mmengine.dataset import Compose
 from torch import nn
 
-from ..checkpoints import load_weights
+from ..checkpoints import load_weights, upgrade
 from ..checkpoints.file import checkpoint_classes, read_checkpoint
 from ..checkpoints.run_folder import MODEL_FILE, check_is_no_cross_validation, checkpoint_file, is_run
 from ..checkpoints.settings import recorded_backbone, recorded_settings
@@ -26,8 +26,8 @@ from .checks import check_fit, check_same_input
 from .model import set_backbone
 from .options import TrainOptions
 from .parts import configured_metainfo, image_file_pipeline, named_classes, require, source_dataset
+from .plans.classes import HOST_RECIPE
 from .tasks import Imitation, task_of
-from .tasks.classes import HOST_RECIPE
 
 
 @dataclass(kw_only=True)
@@ -51,6 +51,7 @@ class TrainedOptions:
         checkpoint = read_checkpoint(file)
         cfg = _swap_config(checkpoint, file) if has_weights_alone else load_config(self.source)
         require(cfg, "model")
+        upgrade.settings_for(cfg._cfg_dict, checkpoint)
         if (bands := bands_in(recorded_settings(checkpoint))) and not bands_in(cfg):
             use_bands(cfg, bands)  # the config is the one that the run started from
         return cfg, checkpoint, file

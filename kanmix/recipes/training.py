@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.dist import is_main_process
 
 from ..checkpoints.file import read_checkpoint
 from ..checkpoints.run_folder import checkpoint_file
 from ..checkpoints.settings import by_dotted_key, nested_dicts, recorded_settings
 from ..data.bands import Bands
 from ..data.description import Description
-from ..data.folds import Fold
+from ..data.folds import Fold, split_name
+from ..data.measuring import Images
 from ..data.reader import describe
+from ..data.splits import own_split
 from ..devices import check_device, has_fast_bfloat16
 from ..errors import KanmixError
 from ..openmmlab.building import in_scope
@@ -28,6 +31,7 @@ from .data import describe_for, own_description, train_on
 from .model import set_backbone
 from .options import RunOptions, TrainOptions
 from .parts import require, source_dataset
+from .plans.base import Request
 from .tasks import TASKS, Imitation, Task, task_of
 from .weights import StartingWeights
 
@@ -60,7 +64,11 @@ def training_config(
         assert options.data is not None
         description = describe(options.data, imitation.name if imitation else None, options.data_format)
         task = imitation or TASKS[description.task]
-        cfg = load_config(task.recipe(description, backbone))
+        images = Images.of(description, own_split(description, split_name("train", fold), 0).samples)
+        plan = task.plan(Request(images, backbone, weights, options.size, options.epochs))
+        cfg = load_config(plan.template, plan.settings)
+        if plan.lines and is_main_process():
+            print("\n  ".join([f"Recipe for {images}", *plan.lines]), flush=True)
     if weights:
         set_plugins(cfg, plugins_of(cfg).over(weights.plugins))
     if description:

@@ -48,9 +48,15 @@ class StartingWeights:
             f"{self.file} is none of ViK's presets ({', '.join(PRESETS)}). Name its config too, or its --host."
         )
 
+    def has_part(self, name: str) -> bool:
+        return any(str(key).startswith(f"{name}.") for key in self.state)
+
+    def model_setting(self, key: str) -> Any:
+        return (recorded_settings(self.checkpoint).get("model") or {}).get(key)
+
     def has_heads_for(self, scope: str, classes: Any) -> bool:
         """Whether it is a detector or a segmenter of this library, with as many classes."""
-        if not any(str(key).startswith("neck.") for key in self.state):
+        if not self.has_part("neck"):
             return False
         if recorded_settings(self.checkpoint).get("default_scope", scope) != scope:
             return False

@@ -54,6 +54,14 @@ def export(options: ExportOptions) -> ExportReport | str:
     dynamic_size = takes_any_size and not options.size
     if not dynamic_size:
         preprocessing = preprocessing.ending_at(size)
+    needs_windows = graph.settings.pop("needs_windows", False) and dynamic_size
+    if needs_windows and options.preprocess:
+        raise KanmixError(
+            "This model looks at all of its input, so it is right only on windows of the size that it trained on, "
+            "and its caller must cut those. Export without --preprocess."
+        )
+    if options.preprocess or not dynamic_size:
+        graph.settings.pop("windows", None)
     if options.preprocess:
         graph, dynamic_size = OnPhotos(graph, preprocessing), True
     metadata = {
@@ -86,6 +94,12 @@ def _instructions(metadata: dict[str, Any], preprocessing: Preprocessing) -> lis
     else:
         lines = ["Before you give it a photo, do these steps; with --preprocess, the file would do them:"]
     lines += [f"  {number}. {step}" for number, step in enumerate(preprocessing.described(), start=1)]
+    if windows := metadata.get("windows"):
+        lines.append(
+            "Give it a larger image in windows of {window} px, and keep what lies {margin} px inside each.".format(
+                **windows
+            )
+        )
     if classes := metadata.get("classes"):
         more = f" and {len(classes) - 5:,} more, all in the metadata" if len(classes) > 5 else ""
         lines.append(f"classes: {', '.join(classes[:5])}{more}")

@@ -221,7 +221,10 @@ def test_a_classifier_starts_the_backbone_of_any_task(task, source, swapped_run,
 
 def test_init_cfg_takes_a_runs_folder(data):
     assert run("train", "--data", data["classes"], "--epochs", 1, "--work-dir", "start") == 0
-    own = ["model.backbone.arch=plus_tiny", "model.backbone.init_cfg=dict(type=Pretrained, checkpoint=start)"]
+    own = [
+        "model.backbone.arch=contrast_tiny",
+        "model.backbone.init_cfg=dict(type=Pretrained, checkpoint=start)",
+    ]
     assert run("train", "--data", data["masks"], "--work-dir", "w", *STILL, *own) == 0
     assert_loaded(backbone_of("w/epoch_1.pth"), backbone_of("start/epoch_1.pth"))
 
@@ -264,7 +267,7 @@ def test_a_deeper_models_weights_are_refused():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--size 64", "--size is for a --host"),
+        ("--size 4", "--size must be"),
         ("--graft --host {vit}", "Name one with --mixer"),
         ("--where blocks.0 --host {vit}", "Name one with --mixer"),
         ("--mixer Pooling --graft", "are for a --host"),

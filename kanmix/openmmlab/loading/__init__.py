@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
 from .in_memory import HeldImages, MemoryLoader, hold_images
+from .remembering import remember_images
 from .seeding import SeededBatches
 
 __all__ = ["DEFAULT_GIB", "HeldImages", "MemoryLoader", "SeededBatches", "build_loader"]
@@ -59,5 +60,7 @@ def build_loader(
         images := hold_images(loader.dataset, device, memory_gib * 2**30, config.get("num_workers"))
     ):
         return MemoryLoader(loader, batches, images)
+    if for_training and not (stacks or workers):
+        remember_images(loader.dataset, memory_gib * 2**30)
     object.__setattr__(loader, "batch_sampler", batches)  # DataLoader guards it once it is built
     return loader

@@ -14,6 +14,7 @@ from ...errors import unknown
 from ...exporting.graphs import Graph
 from ..backbones import Backbone, Host
 from ..parts import source_dataset
+from ..plans.base import Plan, Request
 
 Metainfo = Mapping[str, Any]
 
@@ -33,8 +34,8 @@ class Task(ABC):
         """Raise if the task's library is not installed."""
 
     @abstractmethod
-    def recipe(self, description: Description, backbone: Backbone | None) -> str:
-        """The shipped config with the schedule and the heads for this data and backbone. None means a new ViK."""
+    def plan(self, request: Request) -> Plan:
+        """The recipe for this data and backbone."""
 
     def training_labels(self, cfg: Config, description: Description) -> Metainfo:
         """What the labels mean in a run on this data."""
@@ -90,7 +91,7 @@ class Task(ABC):
     @abstractmethod
     def set_class_count(self, cfg: Config, count: int) -> None: ...
 
-    def take_backbone(self, new: Backbone, old: Backbone) -> Backbone:
+    def take_backbone(self, cfg: Config, new: Backbone, old: Backbone) -> Backbone:
         """`new`, made to give what this task's heads need."""
         return new.in_place_of(old, self.is_dense)
 
@@ -99,8 +100,12 @@ class Task(ABC):
         """Fit what follows the backbone to a new one."""
 
     @abstractmethod
-    def fit_images(self, cfg: Config, host: Host, size: Any) -> None:
-        """Resize and crop the images for a host. `size` is that of --size, or None."""
+    def fit_images(self, cfg: Config, host: Host) -> None:
+        """Resize, crop or pad the images as a host needs."""
+
+    @abstractmethod
+    def resize(self, cfg: Config, backbone: Backbone, size: Any) -> Backbone:
+        """What --size does."""
 
     @abstractmethod
     def average_over_flips(self, cfg: Config) -> None:

@@ -10,10 +10,13 @@ from ...data.description import Description
 from ...data.splits import own_split
 from ...errors import KanmixError
 from ...exporting.graphs import Graph
+from ...models.windows import ALIGNMENT
 from ..backbones import Backbone
 from ..parts import source_dataset
+from ..plans.base import Plan, Request
+from ..plans.boxes import plan_boxes
 from .base import Metainfo
-from .dense import DIVISOR, DenseTask
+from .dense import DenseTask
 
 
 def _learns_outlines(cfg: Config, loader: str) -> bool:
@@ -23,7 +26,9 @@ def _learns_outlines(cfg: Config, loader: str) -> bool:
 class Boxes(DenseTask):
     name, exported_name, scope, extra, metrics = "boxes", "detection", "mmdet", "det", ("ap50", "ap")
     dataset, dataset_module = "BoxFolder", "kanmix.openmmlab.dense.coco_dataset"
-    vik_recipe, host_recipe = "retinanet_vik-plus-tiny_boxes", "retinanet_convnext-atto_boxes"
+
+    def plan(self, request: Request) -> Plan:
+        return plan_boxes(request)
 
     def _complete_loader(self, cfg: Config, loader: str, description: Description, labels: Metainfo) -> None:
         super()._complete_loader(cfg, loader, description, labels)
@@ -64,7 +69,7 @@ class Boxes(DenseTask):
             anchors.octave_base_scale /= factor
 
     def _pad_to_divisor(self, preprocessor: Any) -> None:
-        preprocessor["pad_size_divisor"] = max(DIVISOR, preprocessor.get("pad_size_divisor", 1))
+        preprocessor["pad_size_divisor"] = max(ALIGNMENT, preprocessor.get("pad_size_divisor", 1))
 
     def _result(self, sample: Any) -> list[Tensor]:
         found = sample.pred_instances

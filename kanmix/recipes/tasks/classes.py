@@ -1,7 +1,6 @@
 """Classifying, with mmpretrain."""
 
-import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,45 +8,28 @@ from mmengine.config import Config
 from torch import Tensor
 
 from ...data.description import Description
-from ...data.images import upright_size
-from ...data.splits import own_split
-from ...devices import check_device
-from ...errors import KanmixError
+from ...errors import KanmixError, check_int
 from ...exporting.graphs import Graph
 from ...openmmlab.config import LOADERS
 from ...openmmlab.export.classifier import ClassifierGraph
-from ..backbones import Backbone, Host, ViK
-from ..images import pipeline_for_host
+from ..backbones import Backbone, Host
+from ..images import pipeline_for_host, scale_images
 from ..parts import image_file_pipeline, source_dataset
+from ..plans.base import Plan, Request
+from ..plans.classes import plan_classes
 from .base import Metainfo, Task
 
-HOST_RECIPE = "convnext-atto_folder"
 NO_CLASSES = (
     "This model gives features, and no classes. Export it, or give it a head with `kanmix train --init`."
 )
-_SAMPLED_IMAGES = 64
-_IMAGES_FOR_SMALL = 10_000  # from scratch on fewer, the tiny preset learns more
 
 
 class Classes(Task):
     name, exported_name, scope, is_dense = "classes", "classification", "mmpretrain", False
     metrics = ("top1", "f1", "balanced")
 
-    def recipe(self, description: Description, backbone: Backbone | None) -> str:
-        if backbone and backbone.host:
-            return HOST_RECIPE
-        files = own_split(description, "train", 0).files
-        sampled = files[:: max(1, len(files) // _SAMPLED_IMAGES)]
-        side = statistics.median(min(upright_size(description.tree.path(file))) for file in sampled)
-        if isinstance(backbone, ViK):
-            arch = backbone.settings.get("arch", "small")
-            preset = arch.get("preset") if isinstance(arch, Mapping) else arch
-            is_tiny = preset.endswith("tiny") if preset else backbone.arch.stem_stride < 4
-        else:
-            is_tiny = side < 160 or check_device().type == "cpu" or len(files) < _IMAGES_FOR_SMALL
-        if not is_tiny:
-            return "vik-plus-small_folder-224px"
-        return "vik-plus-tiny_folder-32px" if side < 48 else "vik-plus-tiny_folder-64px"
+    def plan(self, request: Request) -> Plan:
+        return plan_classes(request)
 
     def _complete_loader(self, cfg: Config, loader: str, description: Description, labels: Metainfo) -> None:
         dataset = source_dataset(cfg[loader])
@@ -96,10 +78,16 @@ class Classes(Task):
         if new.host:  # it pools its features itself
             cfg.model.neck = None
 
-    def fit_images(self, cfg: Config, host: Host, size: Any) -> None:
+    def fit_images(self, cfg: Config, host: Host) -> None:
         for loader in filter(cfg.get, LOADERS):
             dataset = source_dataset(cfg[loader])
             dataset.pipeline = pipeline_for_host(dataset.pipeline, host, loader == "train_dataloader")
+
+    def resize(self, cfg: Config, backbone: Backbone, size: Any) -> Backbone:
+        resized = backbone.with_size(size)
+        if not backbone.host:  # a host's own resizing follows its size
+            scale_images(cfg, check_int("--size", size) / max(backbone.size))
+        return resized
 
     def average_over_flips(self, cfg: Config) -> None:
         dataset = source_dataset(cfg.test_dataloader)

@@ -10,15 +10,14 @@ from torch import Tensor
 
 from ...checkpoints.settings import nested_dicts
 from ...data.description import Description
-from ...errors import KanmixError, check_int, check_size
+from ...errors import KanmixError, check_int
 from ...extras import require
-from ...openmmlab.config import LOADERS, add_import
+from ...models.windows import ALIGNMENT
+from ...openmmlab.config import add_import
 from ..backbones import Backbone, Host
+from ..images import scale_images, tested_scale
 from ..parts import preprocessor_of, source_dataset
 from .base import Metainfo, Task
-
-#: Hosts halve a map by dropping an odd last row, and some take whole patches only.
-DIVISOR = 32
 
 
 class DenseTask(Task):
@@ -28,16 +27,10 @@ class DenseTask(Task):
     #: The registered dataset for a user's folder, and the module that defines it.
     dataset: str
     dataset_module: str
-    #: The shipped configs for a ViK and for a host.
-    vik_recipe: str
-    host_recipe: str
 
     def import_library(self) -> None:
         require(self.extra, f"Learning {self.name}")
         importlib.import_module(self.dataset_module)
-
-    def recipe(self, description: Description, backbone: Backbone | None) -> str:
-        return self.host_recipe if backbone and backbone.host else self.vik_recipe
 
     def _complete_loader(self, cfg: Config, loader: str, description: Description, labels: Metainfo) -> None:
         add_import(cfg, self.dataset_module)
@@ -61,19 +54,14 @@ class DenseTask(Task):
             raise KanmixError(f"Another backbone needs a neck with in_channels, and {cfg.filename} has none.")
         cfg.model.neck.in_channels = new.widths
 
-    def fit_images(self, cfg: Config, host: Host, size: Any) -> None:
-        """`size` is the images' longer side."""
-        preprocessor = preprocessor_of(cfg)
-        preprocessor["bgr_to_rgb"] = True
-        if size is not None:
-            steps = [step for key in LOADERS[::-1] for step in nested_dicts(cfg.get(key)) if step.get("type")]
-            if not (scales := [step["scale"] for step in steps if step.get("scale")]):
-                raise KanmixError(f"--size needs a step with a scale in the pipelines of {cfg.filename}.")
-            factor = check_int("--size", size, minimum=DIVISOR) / max(check_size("scale", scales[0]))
-            for part in {id(part): part for part in [*steps, preprocessor]}.values():  # pipelines share steps
-                for key in filter(part.get, ("scale", "crop_size", "size")):
-                    part[key] = tuple(round(side * factor) for side in check_size(key, part[key]))
-        self._pad_to_divisor(preprocessor)
+    def fit_images(self, cfg: Config, host: Host) -> None:
+        preprocessor_of(cfg)["bgr_to_rgb"] = True
+        self._pad_to_divisor(preprocessor_of(cfg))
+
+    def resize(self, cfg: Config, backbone: Backbone, size: Any) -> Backbone:
+        """`size` is the images' longer side. The backbone takes any."""
+        scale_images(cfg, check_int("--size", size, minimum=ALIGNMENT) / max(tested_scale(cfg)))
+        return backbone
 
     def _pad_to_divisor(self, preprocessor: Any) -> None:
         raise NotImplementedError

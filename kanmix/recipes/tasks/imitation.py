@@ -10,7 +10,7 @@ from ...data.description import Description
 from ..backbones import Backbone, Host
 from ..parts import source_dataset
 from .base import Metainfo
-from .classes import HOST_RECIPE, Classes
+from .classes import Classes
 
 
 def match_classes(host: Host, found: Sequence[str]) -> tuple[list[str], str | None]:
@@ -31,9 +31,6 @@ class Imitation(Classes):
     def __init__(self, host: Host) -> None:
         self.host = host
 
-    def recipe(self, description: Description, backbone: Backbone | None) -> str:
-        return HOST_RECIPE
-
     def training_labels(self, cfg: Config, description: Description) -> Metainfo:
         return dict(classes=match_classes(self.host, description.classes)[0])
 
@@ -46,7 +43,7 @@ class Imitation(Classes):
         """The host's own, whatever the folder holds."""
         super().set_class_count(cfg, self.host.settings.get("num_classes", 0))
 
-    def take_backbone(self, new: Backbone, old: Backbone) -> Backbone:
+    def take_backbone(self, cfg: Config, new: Backbone, old: Backbone) -> Backbone:
         return new
 
     def fit_heads(self, cfg: Config, new: Backbone, old: Backbone) -> None:

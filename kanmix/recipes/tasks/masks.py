@@ -12,19 +12,42 @@ from ...data.description import Description
 from ...data.mask_files import MaskScheme
 from ...data.mask_values import training_scheme
 from ...exporting.graphs import Graph
+from ...models.windows import ALIGNMENT
 from ...openmmlab.config import add_import
+from ..backbones import Backbone, Host, ViK
 from ..parts import configured_metainfo
+from ..plans.base import Plan, Request
+from ..plans.masks import plan_masks
 from .base import Metainfo
-from .dense import DIVISOR, DenseTask
+from .dense import DenseTask
 
 _DICE_MODULE = "kanmix.openmmlab.dense.dice"
+
+
+def _is_u_shaped(cfg: Config) -> bool:
+    return cfg.model.get("type") == "UShapedSegmenter"
 
 
 class Masks(DenseTask):
     name, exported_name, scope, extra = "masks", "segmentation", "mmseg", "seg"
     metrics = ("miou", "dice", "mdice")
     dataset, dataset_module = "MaskFolder", "kanmix.openmmlab.dense.mask_dataset"
-    vik_recipe, host_recipe = "fpn_vik-plus-tiny_masks", "fpn_convnext-atto_masks"
+
+    def plan(self, request: Request) -> Plan:
+        return plan_masks(request)
+
+    def take_backbone(self, cfg: Config, new: Backbone, old: Backbone) -> Backbone:
+        """A U-shaped decoder takes every map that a backbone has."""
+        if _is_u_shaped(cfg) and new.host:
+            deepest = max(old.strides[-1] * (1 if old.host else 2), 8)
+            old = Host(dict(strides=[stride for stride in (4, 8, 16, 32) if stride <= deepest]))
+        elif _is_u_shaped(cfg) and isinstance(new, ViK):
+            old = old.changed(arch=new.settings.get("arch"), out_indices=tuple(range(len(new.arch.dims))))
+        return super().take_backbone(cfg, new, old)
+
+    def fit_heads(self, cfg: Config, new: Backbone, old: Backbone) -> None:
+        if not _is_u_shaped(cfg):  # which measures its backbone itself
+            super().fit_heads(cfg, new, old)
 
     def training_labels(self, cfg: Config, description: Description) -> Metainfo:
         configured = configured_metainfo(cfg, "train_dataloader")
@@ -55,9 +78,9 @@ class Masks(DenseTask):
         return [*others, {**own, "type": "DiceMetric", "iou_metrics": kinds}]
 
     def _pad_to_divisor(self, preprocessor: Any) -> None:
-        preprocessor["test_cfg"] = preprocessor.get("test_cfg") or dict(size_divisor=DIVISOR)
+        preprocessor["test_cfg"] = preprocessor.get("test_cfg") or dict(size_divisor=ALIGNMENT)
         if preprocessor.get("size"):
-            preprocessor["size"] = tuple(side + -side % DIVISOR for side in preprocessor["size"])
+            preprocessor["size"] = tuple(side + -side % ALIGNMENT for side in preprocessor["size"])
 
     def facts(self, cfg: Config, metainfo: Metainfo) -> dict[str, Any]:
         return MaskScheme.from_metainfo({**metainfo, **super().facts(cfg, metainfo)}).as_metainfo()

@@ -7,18 +7,19 @@ from typing import Any
 
 import timm
 from mmengine.config import Config
+from mmengine.registry import MODELS
 
 from ...checkpoints.settings import by_dotted_key, differences
 from ...data.folds import Fold
 from ...errors import KanmixError
-from ...openmmlab.building import build_model
+from ...openmmlab.building import build_model, in_scope
 from ...openmmlab.config import find_config, load_config
-from ...recipes.backbones import Host, backbone_of
+from ...recipes.backbones import backbone_of
 from ...recipes.model import set_backbone
 from ...recipes.options import TrainOptions
 from ...recipes.tasks import task_of
 from ...recipes.training import complete, training_config
-from ...registry import MIXERS, PartConfig
+from ...registry import MIXERS, PartConfig, as_config
 from ..folds import choose_nothing
 
 #: What decides the images that a model sees, their order and augmentation, and for how long.
@@ -39,6 +40,11 @@ _NEVER = 10**9
 def _is_timm_model(name: Any) -> bool:
     is_free = isinstance(name, str) and name not in MIXERS.module_dict and not os.path.exists(name)
     return is_free and timm.is_model(name)
+
+
+def _is_backbone(part: Any) -> bool:
+    kind = part.get("type") if isinstance(part, Mapping) else part
+    return isinstance(kind, str) and kind not in MIXERS.module_dict and kind in MODELS.module_dict
 
 
 def load_contenders(
@@ -98,17 +104,20 @@ def _base_configs(
 
 
 def _with_part(cfg: Config, part: Any) -> Config:
-    """A copy with this mixer; or with this timm model from scratch, and all else as it was."""
+    """A copy with this mixer; or with this timm model or registered backbone from scratch, and all else as it was."""
     cfg, task = copy.deepcopy(cfg), task_of(cfg)
+    old = backbone_of(cfg.model.get("backbone"))
+    own = old.host or old
     if _is_timm_model(part):
-        old = backbone_of(cfg.model.get("backbone"))
-        own = (old.host or old).settings
-        sizes = dict(img_size=own.get("img_size", 224), in_channels=own.get("in_channels", 3))
-        new = task.take_backbone(Host(dict(type="TimmBackbone", model_name=part, **sizes)), old)
-        task.fit_heads(cfg, new, old)
-        cfg.model.backbone = new.settings
-    else:
-        set_backbone(cfg, task, TrainOptions(mixer=part), None)
+        part = dict(type="TimmBackbone", model_name=part, img_size=own.settings.get("img_size", 224))
+    with in_scope(cfg):
+        if _is_backbone(part):
+            new = backbone_of({"in_channels": own.channels, **as_config(part)})
+            new = task.take_backbone(cfg, new, old)
+            task.fit_heads(cfg, new, old)
+            cfg.model.backbone = new.settings
+        else:
+            set_backbone(cfg, task, TrainOptions(mixer=part), None)
     complete(cfg)
     return cfg
 

@@ -17,6 +17,7 @@ from ...devices import check_device
 from ...errors import KanmixError
 from ...exporting import METADATA_VERSION
 from ...exporting.formats import format_of
+from ...models.windows import in_windows
 from ...openmmlab.export.photos import for_photo
 from ...openmmlab.export.preprocessing import Preprocessing
 from ...recipes.bands import bands_in
@@ -128,8 +129,11 @@ class ExportedFile(Predictor):
 
     def __call__(self, items: Sequence[Any]) -> Sequence[Any]:
         images = torch.stack([item["inputs"] for item in items])
-        outputs: Any = self.run(images)
-        outputs = outputs if self.task == "detection" else outputs[0]
+        outputs: Any
+        if windows := self.facts.get("windows"):
+            outputs = in_windows(lambda window: self.run(window.contiguous())[0], images, **windows)
+        else:
+            outputs = self.run(images) if self.task == "detection" else self.run(images)[0]
         if not self.takes_photos:  # only a classifier, which needs no size, gets several at once
             outputs = for_photo(outputs, self.facts, images.shape[2:], items[0]["photo"])
         if self.task == "detection":
