@@ -1,4 +1,4 @@
-"""A residual connection with a layer scale."""
+"""A residual connection with a layer scale. On a CPU, `norm.py` has its kernels."""
 
 from typing import Any
 
@@ -26,39 +26,27 @@ def add_scaled(x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
         x, branch: (B, C, H, W).
         scale: (1 or B, C, 1, 1).
     """
-    if torch.compiler.is_compiling() or branch.shape != x.shape or is_small_for_a_gpu(x):
-        return torch.addcmul(x, scale, branch)
-    fits = scale.shape[1:] == (x.shape[1], 1, 1) and scale.shape[0] in (1, x.shape[0])
-    on_gpu = fits and suit_gpu_kernels((x, branch), scale)
-    if torch.is_grad_enabled():
-        return _AddScaled.apply(x, branch, scale, on_gpu)
-    return _add(x, branch, scale, on_gpu)
-
-
-def _add(x: Tensor, branch: Tensor, scale: Tensor, on_gpu: bool) -> Tensor:
-    return (
-        kernels_for("triton", "add_scaled").forward(x, branch, scale)
-        if on_gpu
-        else torch.addcmul(x, scale, branch)
-    )
+    if (
+        not (torch.compiler.is_compiling() or is_small_for_a_gpu(x))
+        and suit_gpu_kernels((x, branch), scale)
+        and scale.shape[1:] == (x.shape[1], 1, 1)
+        and scale.shape[0] in (1, x.shape[0])
+    ):
+        return _AddScaled.apply(x, branch, scale)
+    return torch.addcmul(x, scale, branch)
 
 
 class _AddScaled(torch.autograd.Function):
     """The backward pass of `addcmul` takes four passes over the map, and a fifth under autocast."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, branch: Tensor, scale: Tensor, on_gpu: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, branch: Tensor, scale: Tensor) -> Tensor:
         ctx.save_for_backward(branch, scale)
-        ctx.on_gpu = on_gpu
-        return _add(x, branch, scale, on_gpu)
+        return kernels_for("triton", "add_scaled").forward(x, branch, scale)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         branch, scale = ctx.saved_tensors
         if needs_plain_gradients(grad):
-            d_branch = grad * scale
-        elif ctx.on_gpu:
-            return grad, *kernels_for("triton", "add_scaled").backward(grad, branch, scale), None
-        else:
-            d_branch = torch.mul(grad, scale, out=torch.empty_like(branch))
-        return grad, d_branch, (grad * branch).sum_to_size(scale.shape), None
+            return grad, grad * scale, (grad * branch).sum_to_size(scale.shape)
+        return grad, *kernels_for("triton", "add_scaled").backward(grad, branch, scale)

@@ -66,7 +66,9 @@ def test_the_kernels_are_what_runs():
         return {node.name()}.union(*(names(child) for child, _ in node.next_functions if child))
 
     out = block(6)(random_map(1, 6, 2, 2))
-    assert {"_GroupNormBackward", "TapConvolutionBackward"} <= names(out.grad_fn) and out.grad_fn.on_gpu
+    assert {"_GroupNormBackward", "TapConvolutionBackward"} <= names(
+        out.grad_fn
+    ) and "AddScaled" in out.grad_fn.name()
 
 
 @settings(max_examples=5)
@@ -109,7 +111,7 @@ def test_a_scale_for_each_image():
         [out, *torch.autograd.grad(out.sin().sum(), inputs)]
         for out in (add_scaled(*inputs), x + scale * branch)
     )
-    assert found[0].grad_fn.on_gpu
+    assert "AddScaled" in found[0].grad_fn.name()
     torch.testing.assert_close(found, wanted)
 
 
