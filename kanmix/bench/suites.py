@@ -26,6 +26,7 @@ Group = tuple[str, list[Subject]]
 PEER_MODELS = (
     "poolformer_s12",
     "vik_plus_small",
+    "vik_contrast_small",
     "vik_small",
     "convformer_s18",
     "pvt_v2_b1",
