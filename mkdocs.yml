@@ -25,6 +25,7 @@ nav:
       - tutorial.md
   - Runs:
       - training.md
+      - recipes.md
       - data.md
       - pretrained.md
       - predicting.md
