@@ -16,8 +16,10 @@ from .base import Plan, Request, clamped, passes, power_of_two
 _GROUND_SHARE = 0.5
 #: Images are shrunk only if their regions are thicker than the deepest stage sees, and the thinnest can spare it.
 _THICKEST, _THINNEST = 64, 12
-#: The positions of the finest map in a batch, and in a set that gets `_USUAL_PASSES`.
-_BATCH_POSITIONS, _USUAL_POSITIONS, _USUAL_PASSES = 2**15, 5e6, 20
+#: The positions of the finest map in a batch.
+_BATCH_POSITIONS = 2**15
+#: So many pixels, learned at full resolution, get so many epochs.
+_USUAL_WORK, _USUAL_PASSES = 5e6, 20
 
 
 def plan_masks(request: Request) -> Plan:
@@ -66,7 +68,7 @@ def plan_masks(request: Request) -> Plan:
 
     strides = [finest << stage for stage in range((deepest // finest).bit_length())]
     shape: Any = dict(dims=tuple(map(width_at, strides)), depths=(1,) * len(strides), **stem_for(finest))
-    repeats = max(1, round(long * short / crop**2))
+    repeats = max(1, long * short // crop**2)
     plan.settings |= {
         "model.backbone.arch": dict(preset="contrast_tiny", **shape),
         "model.backbone.img_size": crop,
@@ -81,8 +83,8 @@ def plan_masks(request: Request) -> Plan:
         plan.settings["train_dataloader.num_workers"] = 0
     down_to = "" if request.backbone else f", down to a stride of {deepest}"
     plan.lines.append(f"Model: U-shaped, from a stride of {finest}{down_to}")
-    positions = len(images) * long * short / finest**2
-    epochs = passes(positions, _USUAL_POSITIONS, _USUAL_PASSES, least=8, most=100)
+    work = len(images) * long * short / finest  # a map of twice the stride is twice as wide
+    epochs = passes(work, _USUAL_WORK, _USUAL_PASSES, least=8, most=100)
     batch = clamped(_BATCH_POSITIONS * (finest / crop) ** 2, 2, 8)
     plan.set_length(request.epochs, epochs, len(images) * repeats, batch)
     return plan
