@@ -18,8 +18,8 @@ _GROUND_SHARE = 0.5
 _THICKEST, _THINNEST = 64, 12
 #: The positions of the finest map in a batch.
 _BATCH_POSITIONS = 2**15
-#: So many pixels, learned at full resolution, get so many epochs.
-_USUAL_WORK, _USUAL_PASSES = 5e6, 20
+#: So many pixels, learned at full resolution, get so many epochs: from scratch, and from a host.
+_USUAL_WORK, _USUAL_PASSES, _HOST_PASSES = 5e6, 20, 11
 
 
 def plan_masks(request: Request) -> Plan:
@@ -84,7 +84,7 @@ def plan_masks(request: Request) -> Plan:
     down_to = "" if request.backbone else f", down to a stride of {deepest}"
     plan.lines.append(f"Model: U-shaped, from a stride of {finest}{down_to}")
     work = len(images) * long * short / finest  # a map of twice the stride is twice as wide
-    epochs = passes(work, _USUAL_WORK, _USUAL_PASSES, least=8, most=100)
+    epochs = passes(work, _USUAL_WORK, _HOST_PASSES if request.has_host else _USUAL_PASSES, least=6, most=100)
     batch = clamped(_BATCH_POSITIONS * (finest / crop) ** 2, 2, 8)
     plan.set_length(request.epochs, epochs, len(images) * repeats, batch)
     return plan
