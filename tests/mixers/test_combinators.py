@@ -38,7 +38,7 @@ def test_each_follows_its_formula():
     assert projected.proj_in.weight.shape == (16, 8, 1, 1)
 
 
-PAPER = dict(patch="PatchKAN", axis="AxisMixer", global_map="LowRankGlobal")
+PAPER = dict(patch="PatchKAN", axis="AxisMixer", global_map=dict(type="LowRankGlobal", period=7))
 PLUS = dict(
     contrast="ContrastConv",
     patch=dict(type="PatchKAN", patch_size=2),

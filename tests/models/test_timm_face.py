@@ -27,7 +27,9 @@ def x():
 
 def test_timm_lists_the_variants_and_none_as_pretrained():
     sizes = ("base", "small", "tiny")
-    assert set(timm.list_models("vik_*")) == {f"vik_{kind}{size}" for kind in ("", "plus_") for size in sizes}
+    assert set(timm.list_models("vik_*")) == {
+        f"vik_{kind}{size}" for kind in ("", "plus_", "contrast_") for size in sizes
+    }
     assert timm.list_models("vik_*", pretrained=True) == []
 
 

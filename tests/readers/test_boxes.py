@@ -309,7 +309,7 @@ def test_cvats_one_file_gets_a_held_out_part_that_is_scored_alone(root):
     (root / "annotations/train.json").rename(root / "annotations/instances_default.json")
     (root / "images").mkdir()
     (root / "train").rename(root / "images/default")
-    assert config_for(data=root).filename.endswith("retinanet_vik-plus-tiny_boxes.py")
+    assert config_for(data=root).filename.endswith("retinanet_vik-contrast_boxes.py")
     cfg = pointed_at(root)
     train, val = (build_dataset(cfg, f"{split}_dataloader") for split in ("train", "val"))
     assert len(train) == 3 and not set(train.part.files) & set(val.part.files)

@@ -248,7 +248,7 @@ def test_roboflows_masks_lie_beside_their_images(tmp_path):
         for mask in list((tmp_path / f"masks of {split}").iterdir()):
             mask.rename(tmp_path / split / f"{mask.stem}_mask.png")
         write_files(tmp_path, {f"{split}/_classes.csv": "Pixel Value, Class\n0, background\n3, blue\n7, red"})
-    assert config_for(data=tmp_path).filename.endswith("fpn_vik-plus-tiny_masks.py")
+    assert config_for(data=tmp_path).filename.endswith("unet_vik-contrast_masks.py")
     assert_reads(pointed_at(tmp_path), ("background", "blue", "red"), (0, 2, 1))
     assert describe(tmp_path).left_out() == []
 

@@ -18,7 +18,9 @@ def _resampled(maps: Tensor, axis: int, size: int, period: int) -> Tensor:
     steps, unit = ((2 * places + 1) * built - (2 * phase + 1) * size).clamp(min=0), 2 * size * period
     before = maps.index_select(axis, torch.minimum(steps // unit, last) * period + phase)
     after = maps.index_select(axis, torch.minimum(steps // unit + 1, last) * period + phase)
-    share = ((steps % unit).to(torch.promote_types(maps.dtype, torch.float32)) / unit).to(maps.dtype)
+    share = ((steps - steps // unit * unit).to(torch.promote_types(maps.dtype, torch.float32)) / unit).to(
+        maps.dtype
+    )
     return before + (after - before) * (share[:, None] if axis == 2 else share)
 
 

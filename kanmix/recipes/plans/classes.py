@@ -32,7 +32,7 @@ def plan_classes(request: Request) -> Plan:
     if _is_full_size(request):
         return Plan("vik-contrast-small_folder-224px")
     plan, are_icons = Plan("vik-contrast-tiny_folder-32px"), images.short < _ICON_SIDE
-    own_size = clamped(images.short, 16, _ICON_SIDE) if are_icons else _PHOTO_SIZE
+    own_size = clamped(images.short // 4 * 4, 16, _ICON_SIDE) if are_icons else _PHOTO_SIZE
     size = own_size if request.size is None else check_int("--size", request.size, minimum=8)
 
     training: list[Any]
