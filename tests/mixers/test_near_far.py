@@ -118,7 +118,9 @@ def test_one_export_serves_grids_on_both_sides_of_exact_up_to():
     mixer = kanmix.build_mixer(SMALL | dict(exact_up_to=30), 8, 8).eval()
     axes = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
     with shape_config.patch(backed_size_oblivious=True):
-        exported = torch.export.export(mixer, (torch.randn(1, 8, 11, 13),), dynamic_shapes=(axes,)).module()
+        program = torch.export.export(mixer, (torch.randn(1, 8, 11, 13),), dynamic_shapes=(axes,))
+    # PyTorch 2.11 guards every reshape against a size of 1, though the graph holds there.
+    exported = program.module(check_guards=torch.__version__ >= "2.12")
     for size in ((1, 1), (5, 6), (4, 10), (2, 31), (13, 7)):
         x = torch.randn(1, 8, *size)
         torch.testing.assert_close(exported(x), mixer(x))

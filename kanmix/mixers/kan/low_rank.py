@@ -14,13 +14,11 @@ def _resampled(maps: Tensor, axis: int, size: int, period: int) -> Tensor:
     built, places = maps.shape[axis], torch.arange(size, device=maps.device)
     phase = (places % period).clamp(max=built - 1)
     last = (built - 1 - phase) // period
-    # In whole numbers, so that nothing changes at the built size.
-    steps, unit = ((2 * places + 1) * built - (2 * phase + 1) * size).clamp(min=0), 2 * size * period
-    before = maps.index_select(axis, torch.minimum(steps // unit, last) * period + phase)
-    after = maps.index_select(axis, torch.minimum(steps // unit + 1, last) * period + phase)
-    share = ((steps - steps // unit * unit).to(torch.promote_types(maps.dtype, torch.float32)) / unit).to(
-        maps.dtype
-    )
+    centres = places.to(torch.promote_types(maps.dtype, torch.float32)) + 0.5
+    patches = ((centres * built / size - 0.5 - phase) / period).clamp(min=0)
+    first, share = patches.long(), (patches - patches.floor()).to(maps.dtype)
+    before = maps.index_select(axis, torch.minimum(first, last) * period + phase)
+    after = maps.index_select(axis, torch.minimum(first + 1, last) * period + phase)
     return before + (after - before) * (share[:, None] if axis == 2 else share)
 
 
