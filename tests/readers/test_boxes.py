@@ -466,7 +466,12 @@ def test_anchors_on_a_crowd_are_not_background(has_object):
         stacked_convs=1,
         feat_channels=4,
         train_cfg=ConfigDict(
-            assigner=dict(type="mmdet.MaxIoUAssigner", pos_iou_thr=0.5, neg_iou_thr=0.4),
+            assigner=dict(
+                type="mmdet.MaxIoUAssigner",
+                pos_iou_thr=0.5,
+                neg_iou_thr=0.4,
+                iou_calculator=dict(type="mmdet.BboxOverlaps2D"),
+            ),
             allowed_border=-1,
             pos_weight=-1,
         ),
