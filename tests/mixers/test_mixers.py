@@ -63,16 +63,13 @@ def test_global_mapping_follows_the_rule_for_other_sizes(size):
 @pytest.mark.parametrize("period", [2, 3, 7])
 def test_the_papers_global_mapping_is_resampled_within_each_place_of_a_patch(size, period):
     mixer = kanmix.build_mixer(dict(type="MultiPatchRBFKAN", patch=dict(patch_size=period)), 2, (6, 8))
-    wanted = mixer.global_map.q.detach().numpy()
-    for axis, new in enumerate(size, start=1):
-        old = wanted.shape[axis]
-
-        def line(values, old=old, new=new):
-            places = (np.arange(min(index % period, old - 1), old, period) for index in range(new))
-            return [np.interp((i + 0.5) * old / new - 0.5, at, values[at]) for i, at in enumerate(places)]
-
-        wanted = np.apply_along_axis(line, axis, wanted)
-    assert relative_error(mixer.global_map.factors(*size)[1], wanted) < 1e-6
+    built = np.pad(mixer.global_map.q.detach().numpy(), [(0, 0), (0, -6 % period), (0, -8 % period)])
+    found = mixer.global_map.factors(*size)[1]
+    for row, column in np.ndindex(min(period, size[0]), min(period, size[1])):
+        own, got = built[:, row::period, column::period], found[:, row::period, column::period]
+        zoom = [1, *(-(-new // period) / old for new, old in zip(size, own.shape[1:], strict=True))]
+        wanted = ndimage.zoom(own, zoom, order=1, mode="nearest", grid_mode=True)
+        np.testing.assert_allclose(got.detach(), wanted[:, : got.shape[1], : got.shape[2]], atol=1e-6)
 
 
 def test_a_config_gives_only_what_differs():

@@ -1,6 +1,7 @@
 """The low-rank global mapping."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import check_int, check_size
@@ -9,27 +10,17 @@ from ...registry import MIXERS
 from ..layers import Fusable
 
 
-def _resampled(maps: Tensor, axis: int, size: int, period: int) -> Tensor:
-    """Along one axis. Each new position blends the two nearest old ones that have its place in a patch."""
-    built, places = maps.shape[axis], torch.arange(size, device=maps.device)
-    phase = (places % period).clamp(max=built - 1)
-    last = (built - 1 - phase) // period
-    centres = places.to(torch.promote_types(maps.dtype, torch.float32)) + 0.5
-    patches = ((centres * built / size - 0.5 - phase) / period).clamp(min=0)
-    first, share = patches.long(), (patches - patches.floor()).to(maps.dtype)
-    before = maps.index_select(axis, torch.minimum(first, last) * period + phase)
-    after = maps.index_select(axis, torch.minimum(first + 1, last) * period + phase)
-    return before + (after - before) * (share[:, None] if axis == 2 else share)
-
-
 def resample_factors(p: Tensor, q: Tensor, height: int, width: int, period: int) -> tuple[Tensor, Tensor]:
-    """P and Q, each (rank, H, W), on another grid.
+    """P and Q, each (rank, H, W), on another grid. Each place in a patch is resampled as an image of its own.
 
     P sums over positions, so it is scaled by the ratio of the areas: otherwise the global term
     would grow with the image.
     """
     area_ratio = (p.shape[1] * p.shape[2]) / (height * width)
-    factors = _resampled(_resampled(torch.stack([p * area_ratio, q]), 2, height, period), 3, width, period)
+    factors = F.pad(torch.stack([p * area_ratio, q]), [0, -p.shape[2] % period, 0, -p.shape[1] % period])
+    patches = [(height + period - 1) // period, (width + period - 1) // period]
+    places = F.interpolate(F.pixel_unshuffle(factors, period), patches, mode="bilinear", align_corners=False)
+    factors = F.pixel_shuffle(places, period).narrow(2, 0, height).narrow(3, 0, width)
     return factors[0], factors[1]
 
 
