@@ -49,7 +49,7 @@ class UShapedSegmenter(EncoderDecoder):
         self.in_channels = backbone.get("in_channels", 3)
         with evaluating(self.backbone), torch.no_grad():
             maps = self.backbone(torch.zeros(1, self.in_channels, _PROBED_SIDE, _PROBED_SIDE))
-        own = backbone if backbone["type"] == "ViK" else dict(arch="contrast_tiny")
+        own: Any = backbone if backbone["type"] == "ViK" else dict(arch="contrast_tiny")
         self.neck = UDecoder(
             [x.shape[1] for x in maps],
             [round(_PROBED_SIDE / x.shape[2]) for x in maps],
