@@ -54,7 +54,7 @@ class UDecoder(nn.Module):
         super().__init__()
         if finest_stride not in (1, 2, 4):
             raise unknown("finest_stride", finest_stride, (1, 2, 4))
-        own = [stride for stride in (1, 2) if finest_stride <= stride < strides[0]]
+        own = [stride for stride in (1, 2, 4) if finest_stride <= stride < strides[0]]
         mixers = [blocks[0] for blocks in arch.block_mixers(mixer)]
         mixers = [mixers[0]] * len(own) + mixers + [mixers[-1]] * len(strides)
         self.stem, self.stages = nn.Identity(), nn.Sequential()

@@ -64,7 +64,9 @@ def train_with(options: TrainOptions) -> Path:
     runner = run_training(options)
     has_few_images = options.data and len(runner.train_dataloader.dataset) < _FEW_IMAGES
     if has_few_images and _is_from_scratch(runner.cfg) and is_main_process():
-        print("  On so few images a pretrained backbone learns far more: add --host convnext_atto.d2_in1k.")
+        print(
+            "  On so few images a pretrained backbone usually learns more: add --host convnext_atto.d2_in1k."
+        )
     return Path(runner.work_dir)
 
 

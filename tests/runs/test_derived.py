@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import timm
 import torch
 from dense_data import write_masks
 from hypothesis import given, settings
@@ -183,3 +184,20 @@ def test_both_halves_are_explained_and_a_new_run_keeps_the_decoder(scenes, scrat
     before, after = (dict(kanmix.load_model(each).named_parameters()) for each in (first, "next"))
     assert before.keys() == after.keys()
     assert all(torch.equal(before[name], after[name]) for name in before if "conv_seg" not in name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["boxes", "masks"])
+def test_a_run_on_a_host_is_fine_tuned_on_data_that_would_get_another_shape(task, scratch):
+    if task == "boxes":
+        first, second = write_boxes(scratch / "a", (200, 300)), write_boxes(scratch / "b", (8, 380))
+    else:
+        first, second = (
+            write_shapes(scratch / "a", 64, stripe(2)),
+            write_shapes(scratch / "b", 96, stripe(40)),
+        )
+    torch.save(timm.create_model("test_convnext").state_dict(), "host.pth")
+    start = kanmix.train(data=first, host="test_convnext", init="host.pth", epochs=1, no_validate=True)
+    cfg = config_for(data=second, init=start)
+    assert cfg.init_from
+    kanmix.load_weights(build_model(cfg), cfg.init_from)

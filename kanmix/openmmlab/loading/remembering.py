@@ -12,6 +12,10 @@ from ..datasets import source_datasets
 _FIXED_STEPS = ("LoadImageFromFile", "LoadImageBands", "LoadAnnotations", "_LoadMask", "Resize")
 
 
+def _bytes_of(value: Any) -> int:
+    return getattr(getattr(value, "masks", value), "nbytes", 0)  # mmdet wraps its objects' masks
+
+
 class Remembered:
     """The fixed steps at the start of a pipeline, whose results are kept while they fit."""
 
@@ -22,10 +26,7 @@ class Remembered:
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
         if (index := results["sample_idx"]) not in self.kept:
             item = self.steps(results)
-            if (
-                item is None
-                or (size := sum(getattr(value, "nbytes", 0) for value in item.values())) > self.room
-            ):
+            if item is None or (size := sum(map(_bytes_of, item.values()))) > self.room:
                 return item
             self.kept[index], self.room = item, self.room - size
         return copy.deepcopy(self.kept[index])  # later steps change theirs in place

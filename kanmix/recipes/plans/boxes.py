@@ -47,6 +47,10 @@ def plan_boxes(request: Request) -> Plan:
     stride = 4 if is_free and small * long < _SMALL_OBJECT * 2 / 3 else 8
     smallest = min(float(small) * long * 0.8, 4 * stride)
     levels = clamped(math.ceil(math.log2(large * long / (smallest * _LEVEL_REACH))) + 1, 4, 6)
+    if request.weights and request.weights.has_part("bbox_head.retina_cls"):  # its neck may be kept
+        levels = (request.weights.model_setting("neck") or {}).get("num_outs", levels)
+        if host := request.weights.recorded.host:
+            stride = host.strides[0]
     strides = [stride << level for level in range(levels)]
     maps: dict[str, Any] = {"model.backbone.strides": strides[:3]}
     if not request.has_host:

@@ -47,7 +47,7 @@ def plan_masks(request: Request) -> Plan:
     finest = power_of_two(scale * statistics.median(thicknesses) / 3, 1, 4)
     deepest = power_of_two(scale * max(thicknesses) / 3, 4 * finest, ALIGNMENT)
     if request.weights and (kept := request.weights.model_setting("finest_stride")) in (1, 2, 4):
-        finest = min(kept, deepest)
+        finest = kept
     crop = math.ceil(min(max(64, 6 * deepest), short) / ALIGNMENT) * ALIGNMENT
     # With rare objects, a crop from anywhere would mostly show none.
     centred = 1 / 3 if rarest < 0.05 else 0

@@ -40,7 +40,10 @@ class Masks(DenseTask):
         """A U-shaped decoder takes every map that a backbone has."""
         if _is_u_shaped(cfg) and new.host:
             deepest = max(old.strides[-1] * (1 if old.host else 2), 8)
-            old = Host(dict(strides=[stride for stride in (4, 8, 16, 32) if stride <= deepest]))
+            planned = [stride for stride in (4, 8, 16, 32) if stride <= deepest]
+            old = Host(
+                dict(strides=new.host.settings.get("strides") or planned)
+            )  # a run's host has only its own
         elif _is_u_shaped(cfg) and isinstance(new, ViK):
             old = old.changed(arch=new.settings.get("arch"), out_indices=tuple(range(len(new.arch.dims))))
         return super().take_backbone(cfg, new, old)
