@@ -1,6 +1,7 @@
 """A segmentation loss for short runs, in which plain cross-entropy never gets to the rare classes."""
 
 import torch
+import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
@@ -26,21 +27,17 @@ class BalancedCrossEntropy(nn.Module):
         self, logits: Tensor, labels: Tensor, weight: Tensor | None = None, ignore_index: int = VOID
     ) -> Tensor:
         """`weight`, from an mmseg pixel sampler, scales each pixel's loss."""
-        is_known = labels != ignore_index
-        known, logarithms = labels.where(is_known, 0), logits.float().log_softmax(1)
-        own = logarithms.gather(1, known[:, None])[:, 0]
-
-        def by_class(values: Tensor) -> Tensor:
-            return logarithms.new_zeros(logits.shape[1]).index_add(
-                0, known.flatten(), (values * is_known).flatten()
-            )
-
-        counts = by_class(torch.ones_like(own))
+        is_known, logarithms = labels != ignore_index, logits.float().log_softmax(1)
+        known = labels[is_known]
+        counts = torch.bincount(known, minlength=logits.shape[1]).float()
         class_weights = (counts / counts.sum().clamp(min=1) + _SMALLEST_SHARE) ** -self.power
-        losses = by_class(-own if weight is None else -own * weight)
-        loss = (class_weights * losses).sum() / (class_weights * counts).sum().clamp(min=1e-6)
+        losses = F.nll_loss(logarithms, labels, class_weights, ignore_index=ignore_index, reduction="none")
+        total = losses.sum() if weight is None else (losses * weight).sum()
+        loss = total / (class_weights * counts).sum().clamp(min=1e-6)
         if self.dice_weight:
-            predicted = (logarithms.exp() * is_known[:, None]).sum((0, 2, 3))
-            dice = (2 * by_class(own.exp()) + 1) / (predicted + counts + 1)
+            chances = logarithms.exp() * is_known[:, None]
+            own = chances.gather(1, labels.where(is_known, 0)[:, None])[:, 0]
+            shared = torch.zeros_like(counts).index_add(0, known, own[is_known])
+            dice = (2 * shared + 1) / (chances.sum((0, 2, 3)) + counts + 1)
             loss = loss + self.dice_weight * (1 - dice.mean())
         return self.loss_weight * loss
