@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-#: Padded to a multiple of this, an image or a window halves evenly at every stage.
+#: Padded to a multiple of this, an image or a window halves evenly at every stage. Hosts would drop an odd last
+#: row, and some take whole patches only.
 ALIGNMENT = 32
 
 

@@ -29,7 +29,6 @@ class FineTuningConstructor(DefaultOptimWrapperConstructor):
         for group in params:
             if group["params"][0] in hosts:
                 group["lr"] = factor * group.get("lr", self.base_lr)
-                if (
-                    self.optimizer_cfg["type"] == "MuonAdamW"
-                ):  # pretrained weights are tuned as they were trained
+                # Pretrained weights are tuned as they were trained.
+                if self.optimizer_cfg["type"] == "MuonAdamW":
                     group["muon"] = False

@@ -18,7 +18,7 @@ from ...models.u_decoder import UDecoder
 from ...models.windows import ALIGNMENT, in_windows
 from ...modes import evaluating
 
-#: For a model that sees only so far. It takes about half a GiB at full resolution.
+#: For a model that sees only so far.
 _LOCAL_WINDOW, _LOCAL_MARGIN = 1024, 96
 _PROBED_SIDE, _PROBED_REACH = 128, 1536
 

@@ -10,7 +10,7 @@ from ...models.u_decoder import stem_for
 from ...models.windows import ALIGNMENT
 from .base import Plan, Request, clamped, passes
 
-#: The side, in pixels, at which an object is found well. Under half of it, the maps must be finer.
+#: The side, in pixels, at which an object is found well. Under two thirds of it, the maps must be finer.
 _SMALL_OBJECT = 20
 _SMALLEST_SIZE, _LARGEST_SIZE = 256, 1344
 #: The anchors of a level reach this many times the size of its smallest.

@@ -41,9 +41,8 @@ class Masks(DenseTask):
         if _is_u_shaped(cfg) and new.host:
             deepest = max(old.strides[-1] * (1 if old.host else 2), 8)
             planned = [stride for stride in (4, 8, 16, 32) if stride <= deepest]
-            old = Host(
-                dict(strides=new.host.settings.get("strides") or planned)
-            )  # a run's host has only its own
+            # A run's host has lost the stages that its own strides did not need.
+            old = Host(dict(strides=new.host.settings.get("strides") or planned))
         elif _is_u_shaped(cfg) and isinstance(new, ViK):
             old = old.changed(arch=new.settings.get("arch"), out_indices=tuple(range(len(new.arch.dims))))
         return super().take_backbone(cfg, new, old)
