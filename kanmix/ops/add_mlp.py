@@ -32,7 +32,7 @@ from .norm import add_normed, normalize, plain_norm, run_norm, start_norm
 
 #: Up to this width, a CPU computes the hidden layer again about as fast as it would store and fetch it.
 RECOMPUTED_WIDTH = 64
-#: With narrower vectors, PyTorch's products are faster.
+#: Our products take whole vectors. With narrower ones, PyTorch's are faster.
 _LEAST_LANES = 8
 
 
@@ -53,7 +53,7 @@ def _lean_mlp(normed: Tensor, *layers: Tensor) -> Tensor:
     """`plain_mlp`, keeping the hidden layer only as it is before GELU."""
     on_cpu, with_grad = suit_cpu_kernels(normed, *layers), torch.is_grad_enabled()
     if not torch.compiler.is_compiling() and (on_cpu or with_grad):
-        return _Mlp.apply(normed, on_cpu and layers[0].shape[0] % _LEAST_LANES == 0, with_grad, *layers)
+        return _Mlp.apply(normed, on_cpu, with_grad, *layers)
     if not with_grad:
         return plain_mlp(normed, *layers)
     hidden = _widen(normed, *layers[:2])

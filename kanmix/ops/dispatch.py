@@ -96,11 +96,8 @@ def are_cpu_parameters(*tensors: Tensor) -> bool:
     return all(type(each) in _ORDINARY and each.is_cpu and each.dtype is torch.float32 for each in tensors)
 
 
-def suit_cpu_kernels(x: Tensor, *parameters: Tensor, multiple: int = 4) -> bool:
-    """Whether the block's CPU kernels take a float32 or bfloat16 map, and float32 parameters.
-
-    The channels must come in whole vectors, of at least `multiple` lanes.
-    """
+def suit_cpu_kernels(x: Tensor, *parameters: Tensor) -> bool:
+    """Whether the block's CPU kernels take a float32 or bfloat16 map, and float32 parameters."""
     return (
         x.is_cpu
         and not needs_plain_operations()
@@ -110,7 +107,6 @@ def suit_cpu_kernels(x: Tensor, *parameters: Tensor, multiple: int = 4) -> bool:
         and product_dtype(x) in _CPU_MAP_DTYPES
         and x.ndim == 4
         and x.numel() > 0
-        and x.shape[1] % multiple == 0
     )
 
 

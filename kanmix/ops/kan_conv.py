@@ -67,7 +67,7 @@ def _may_run(key: str, build: tuple[Any, ...], sizes: tuple[int, int], basis: nn
 def _kernel_for(x: Tensor, weight: Tensor, bias: Tensor) -> str | None:
     if weight.shape[1] <= _MOST_TERMS_ON_GPU and suit_gpu_kernels((), x, weight, bias):
         return "triton"
-    return "cpu" if suit_cpu_kernels(x, weight, bias, multiple=1) else None
+    return "cpu" if suit_cpu_kernels(x, weight, bias) else None
 
 
 def _example(key: str, build: Build, terms: int, size: int) -> Example:

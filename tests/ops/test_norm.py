@@ -57,7 +57,7 @@ def assert_matches(fused, plain, module, tensors, order=1, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize("shape", [(3, 16, 9, 15), (3, 12, 1, 2)])
+@pytest.mark.parametrize("shape", [(3, 16, 9, 15), (3, 19, 1, 2)])
 @pytest.mark.parametrize("name", NORMS)
 def test_a_norm_with_a_layer_scale_drop_path_and_a_residual(name, shape, order):
     keep = torch.tensor([2.0, 0.0, 0.5]).view(3, 1, 1, 1)
@@ -78,7 +78,7 @@ def test_threads_share_a_map_whose_mean_is_far_from_zero(name, three_threads):
 
 @pytest.mark.parametrize("name", ["batch", "image"])
 def test_bfloat16_maps_are_rounded_once(name):
-    assert_matches(alone, nn.Module.__call__, build(name, 16), [random_map(2, 16, 9, 9).bfloat16()], 1, 2**-8)
+    assert_matches(alone, nn.Module.__call__, build(name, 21), [random_map(2, 21, 9, 9).bfloat16()], 1, 2**-8)
 
 
 def test_bfloat16_is_rounded_as_pytorch_rounds_it():

@@ -6,7 +6,6 @@ square filter, and two for a cross. `taps` is (1 or B, T + 1, C): each box row b
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -14,30 +13,30 @@ from torch import Tensor
 from ..depthwise import Boxes
 from ..dispatch import channels_last
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
-from .maps import lanes_for, share_count, sum_of_shares
+from .maps import Vectors, share_count, sum_of_shares, vectors_for
 
 RUN = 8  # neighbouring outputs, which share their loads
 
 
 class _DepthwiseWriter(Writer):
-    def __init__(self, boxes: Boxes, lanes: int, dtypes: tuple[torch.dtype, torch.dtype]) -> None:
-        super().__init__(lanes)
+    def __init__(self, boxes: Boxes, vectors: Vectors, dtypes: tuple[torch.dtype, torch.dtype]) -> None:
+        super().__init__(*vectors)
         self.boxes, self.tap_count = boxes, sum(height * width for height, width in boxes)
         self.images, self.height, self.width, self.channels, self.sets = (self.next_index() for _ in range(5))
         self.x, self.taps, self.result = map(self.next_floats, (dtypes[0], torch.float32, dtypes[1]))
 
-    @contextmanager
     def each_run(self, taps_by_share: bool) -> Iterator[tuple[Value, Value, Value, Floats]]:
         """For each run of each row, and each vector of channels: y, x, the offset, and the taps."""
         with self.each_item(self.images * self.height) as (share, line):
             y, tap_set = line % self.height, line // self.height % self.sets
             if taps_by_share:
                 tap_set += share * self.sets
-            with self.loop(self.width, RUN) as x, self.loop(self.channels, self.lanes) as channel:
-                taps = self.taps + (tap_set * (self.tap_count + 1) * self.channels + channel)
-                start = (line * self.width + x) * self.channels
-                self.prefetch(start + channel * RUN)
-                yield y, x, start + channel, taps
+            with self.loop(self.width, RUN) as x:
+                for channel in self.each_vector(self.channels):
+                    taps = self.taps + (tap_set * (self.tap_count + 1) * self.channels + channel)
+                    start = (line * self.width + x) * self.channels
+                    self.prefetch(start + channel * RUN)
+                    yield y, x, start + channel, taps
 
     def prefetch(self, at: Value) -> None:
         """A part of the runs to come. The processor cannot guess them, since a run is read across its columns."""
@@ -65,7 +64,7 @@ class _DepthwiseWriter(Writer):
 
     def write_convolution(self, mirrored: bool) -> None:
         """`mirrored` reads the taps from the last to the first, and leaves out the bias."""
-        with self.each_run(taps_by_share=False) as (y, x, at, taps):
+        for y, x, at, taps in self.each_run(taps_by_share=False):
             bias = self.zeros() if mirrored else taps[self.channels * self.tap_count]
             totals = [Variable(bias) for _ in range(RUN)]
             for numbers, under in self.filter_rows(y, at):
@@ -81,7 +80,7 @@ class _DepthwiseWriter(Writer):
 
     def write_tap_gradient(self) -> None:
         """Here `taps` holds each share's sums, and `result` is read: it is the gradient of the output."""
-        with self.each_run(taps_by_share=True) as (y, x, at, taps):
+        for y, x, at, taps in self.each_run(taps_by_share=True):
             grads = [Variable(self.zeros()) for _ in range(RUN)]
             for column, offset in self.columns(x, at):
                 grads[column].set(self.result[offset])
@@ -98,8 +97,8 @@ class _DepthwiseWriter(Writer):
 
 
 @functools.cache
-def _kernel(boxes: Boxes, lanes: int, dtypes: tuple[torch.dtype, torch.dtype], result: str) -> Kernel:
-    writer = _DepthwiseWriter(boxes, lanes, dtypes)
+def _kernel(boxes: Boxes, vectors: Vectors, dtypes: tuple[torch.dtype, torch.dtype], result: str) -> Kernel:
+    writer = _DepthwiseWriter(boxes, vectors, dtypes)
     if result == "d_taps":
         writer.write_tap_gradient()
     else:
@@ -109,7 +108,7 @@ def _kernel(boxes: Boxes, lanes: int, dtypes: tuple[torch.dtype, torch.dtype], r
 
 def _run(x: Tensor, taps: Tensor, other: Tensor, boxes: Boxes, result: str) -> None:
     images, channels, height, width = x.shape
-    kernel = _kernel(boxes, lanes_for(channels), (x.dtype, other.dtype), result)
+    kernel = _kernel(boxes, vectors_for(channels), (x.dtype, other.dtype), result)
     kernel.run(
         share_count(x), [images, height, width, channels, taps.shape[-3], channels_last(x), taps, other]
     )

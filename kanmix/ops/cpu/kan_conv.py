@@ -15,7 +15,7 @@ from ..dispatch import channels_last
 from ..expressions import Evaluation, Expression, Node, X, gradients
 from ..formula import Formula
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
-from .maps import lanes_for, share_count, sum_of_shares
+from .maps import Vectors, share_count, sum_of_shares, vectors_for
 from .vector_math import PRIMITIVES
 
 BAND = 16
@@ -29,8 +29,8 @@ Dtypes = tuple[torch.dtype, ...]
 class _ConvWriter(Writer):
     """The weight is (terms, taps, C), and the table (columns, C). A line is one term of one row."""
 
-    def __init__(self, terms: tuple[Expression, ...], size: int, lanes: int, dtypes: Dtypes) -> None:
-        super().__init__(lanes)
+    def __init__(self, terms: tuple[Expression, ...], size: int, vectors: Vectors, dtypes: Dtypes) -> None:
+        super().__init__(*vectors)
         self.terms, self.size, self.reach = terms, size, size // 2
         sizes = [self.next_index() for _ in range(6)]
         self.images, self.height, self.width, self.channels, self.line, self.scratch_size = sizes
@@ -38,14 +38,14 @@ class _ConvWriter(Writer):
         self.x, self.result = map(self.next_floats, dtypes[:2])
         self.grad_dtype = dtypes[-1]
 
-    @contextmanager
     def each_band(self) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
         """The share, the channel, the offset of that channel of the image, and the band's first and end rows."""
-        bands, vectors = (self.height + (BAND - 1)) // BAND, self.channels // self.lanes
+        bands, vectors = (self.height + (BAND - 1)) // BAND, (self.channels + (self.lanes - 1)) // self.lanes
         with self.flushing_denormals(), self.each_item(self.images * bands * vectors) as (share, item):
             channel, top = item % vectors * self.lanes, item // vectors % bands * BAND
             image = item // (vectors * bands) * self.height * self.width * self.channels
-            yield share, channel, image + channel, top, (top + BAND).at_most(self.height)
+            for _ in self.vector_at(channel, self.channels):
+                yield share, channel, image + channel, top, (top + BAND).at_most(self.height)
 
     def at(self, y: Value, x: Value) -> Value:
         return (y * self.width + x) * self.channels
@@ -76,7 +76,7 @@ class _ConvWriter(Writer):
 
     def write_forward(self) -> None:
         bias, count, lanes = self.next_floats(), len(self.terms), self.lanes
-        with self.each_band() as (share, channel, start, top, bottom):
+        for share, channel, start, top, bottom in self.each_band():
             ring = self.scratch + share * self.scratch_size
             with self.loop(bottom + self.reach, start=(top - self.reach).at_least(0)) as newest:
                 with self.when(newest < self.height), self.loop(self.width) as x:
@@ -100,7 +100,7 @@ class _ConvWriter(Writer):
     def write_backward(self, trained: tuple[Node, ...]) -> None:
         """Each share sums the gradients of the weight, the table and the bias, in its own part of `sums`."""
         grad, sums, sums_size = self.next_floats(self.grad_dtype), self.next_floats(), self.next_index()
-        with self.each_band() as (share, channel, start, top, bottom):
+        for share, channel, start, top, bottom in self.each_band():
             ring, d_weight = self.scratch + share * self.scratch_size, sums + (share * sums_size + channel)
             lines, d_table = (
                 ring + self.line * self.size,
@@ -166,8 +166,10 @@ class _ConvWriter(Writer):
 
 
 @functools.cache
-def _kernel(formula: Formula, terms: int, size: int, lanes: int, dtypes: Dtypes, backward: bool) -> Kernel:
-    writer = _ConvWriter(formula.terms[:terms], size, lanes, dtypes)
+def _kernel(
+    formula: Formula, terms: int, size: int, vectors: Vectors, dtypes: Dtypes, backward: bool
+) -> Kernel:
+    writer = _ConvWriter(formula.terms[:terms], size, vectors, dtypes)
     if backward:
         writer.write_backward(formula.trained)
     else:
@@ -179,8 +181,8 @@ def _run(
     formula: Formula, x: Tensor, table: Tensor, weight: Tensor, dtypes: Dtypes, *own: Tensor | int
 ) -> Tensor:
     (images, channels, height, width), (_, terms, size, _) = x.shape, weight.shape
-    lanes, backward = lanes_for(channels), len(dtypes) == 3
-    line = (width + -width % RUN + size - 1) * lanes
+    vectors, backward = vectors_for(channels), len(dtypes) == 3
+    line = (width + -width % RUN + size - 1) * vectors[0]
     scratch = weight.new_zeros(share_count(x), line * (size + terms if backward else size * terms))
     result = torch.empty_like(x, dtype=dtypes[1], memory_format=torch.channels_last)
     tensors = (
@@ -191,7 +193,7 @@ def _run(
         result,
     )
     sizes = images, height, width, channels, line, scratch.shape[1]
-    _kernel(formula, terms, size, lanes, dtypes, backward).run(scratch.shape[0], [*sizes, *tensors, *own])
+    _kernel(formula, terms, size, vectors, dtypes, backward).run(scratch.shape[0], [*sizes, *tensors, *own])
     return result
 
 

@@ -177,7 +177,8 @@ def _to_bfloat16(builder: ir.IRBuilder, floats: ir.Value) -> ir.Value:
 class Floats:
     """A pointer to values. `floats + n` is the pointer n values on; `floats[n]` the vector there.
 
-    They may be stored as bfloat16, and are float32 once loaded.
+    They may be stored as bfloat16, and are float32 once loaded. In a partial vector, the spare lanes load as zero
+    and are not stored.
     """
 
     def __init__(self, writer: Writer, pointer: ir.Value, dtype: torch.dtype) -> None:
@@ -195,9 +196,13 @@ class Floats:
         return Value(self.builder, stored if self.element is FLOAT else _from_bfloat16(self.builder, stored))
 
     def __getitem__(self, offset: Value | int) -> Value:
-        return self._load(offset, ir.VectorType(self.element, self.writer.lanes))
+        lanes, used = self.writer.lanes, self.writer.used_lanes
+        vector = self._load(offset, ir.VectorType(self.element, used or lanes))
+        return vector.shuffle(vector.like(0), [min(lane, used) for lane in range(lanes)]) if used else vector
 
     def __setitem__(self, offset: Value | int, value: Value) -> None:
+        if used := self.writer.used_lanes:
+            value = value.shuffle(value, range(used))
         stored = value.ir if self.element is FLOAT else _to_bfloat16(self.builder, value.ir)
         self.builder.store(stored, (self + offset).pointer, align=self.dtype.itemsize)
 
@@ -227,10 +232,14 @@ class Floats:
 
 
 class Writer:
-    """Writes `void kernel(int64 *arguments)`. Its work is split into shares, which threads take in turn."""
+    """Writes `void kernel(int64 *arguments)`. Its work is split into shares, which threads take in turn.
 
-    def __init__(self, lanes: int) -> None:
+    `left_over` is how many of a map's channels come after their last whole vector.
+    """
+
+    def __init__(self, lanes: int, left_over: int = 0) -> None:
         self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
+        self.left_over, self.used_lanes = left_over, 0  # 0 while vectors are whole
         self.module = ir.Module()
         self.function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [POINTER]), "kernel")
         entry, body = self.function.append_basic_block(), self.function.append_basic_block()
@@ -318,6 +327,22 @@ class Writer:
         with self._repeat(counter.get, stop) as position:
             yield position
             counter.set(position + step)
+
+    def vector_at(self, channel: Value, channels: Value) -> Iterator[Value]:
+        """Loop over this to write code for one vector of channels: a whole one, and the partial last one if any."""
+        if not self.left_over:
+            yield channel
+            return
+        with self.builder.if_else((channel + self.lanes <= channels).ir) as branches:
+            for branch, used in zip(branches, (0, self.left_over), strict=True):
+                with branch:
+                    self.used_lanes = used
+                    yield channel
+        self.used_lanes = 0
+
+    def each_vector(self, channels: Value) -> Iterator[Value]:
+        with self.loop(channels, self.lanes) as channel:
+            yield from self.vector_at(channel, channels)
 
     @contextmanager
     def each_item(self, count: Value, stage: int = 0) -> Iterator[tuple[Value, Value]]:

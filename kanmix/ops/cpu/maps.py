@@ -1,18 +1,19 @@
 """Handing maps to the block's kernels."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from .llvm_writer import host_lanes
 
 _VALUES_FOR_A_THREAD = 1 << 15
+#: A `Writer`'s lanes, and the channels that they leave over.
+Vectors = tuple[int, int]
 
 
-def lanes_for(channels: int, registers: int = 1) -> int:
-    """The widest vector, of at most this many registers, that divides the channels."""
-    return math.gcd(channels, registers * host_lanes())
+def vectors_for(channels: int, registers: int = 1) -> Vectors:
+    """Of at most this many registers, and no wider than the channels need."""
+    lanes = min(registers * host_lanes(), 1 << (channels - 1).bit_length())
+    return lanes, channels % lanes
 
 
 def sum_of_shares(sums: Tensor) -> Tensor:

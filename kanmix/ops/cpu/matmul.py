@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .llvm_writer import Argument, Floats, Kernel, Value, Variable, Writer
-from .maps import lanes_for
+from .maps import vectors_for
 
 ACCUMULATORS, MOST_ROWS = 12, 6  # of a tile of the result, whose sums stay in registers
 BAND = 48  # rows of the left matrix: whole tiles, and whole vectors
@@ -57,6 +57,8 @@ class Product(Writer):
         if self.right_transposed:
             with self.loop(n1, self.lanes, n0) as column, self.loop(depth, self.lanes) as k:
                 square = [self.right[(column + lane) * self.k + k0 + k] for lane in range(self.lanes)]
+                for lane in range(self.lanes):  # the rows are too short for the processor to guess the next
+                    self.right.prefetch((column + (lane + 2 * self.lanes)) * self.k + k0 + k)
                 within = (column - n0) % self.panel
                 for lane, vector in enumerate(self._transposed(square)):
                     block[(column - n0 - within) * depth + (k + lane) * self.panel + within] = vector
@@ -64,6 +66,7 @@ class Product(Writer):
             with self.loop(depth) as k, self.loop(n1, self.panel, n0) as column:
                 for step in range(0, self.panel, self.lanes):
                     at = (column - n0) * depth + k * self.panel + step
+                    self.right.prefetch((k0 + k + 4) * self.n + column + step)
                     block[at] = self.packing(self.right[(k0 + k) * self.n + column + step], k0 + k)
 
     def _band_vectors(self, m0: Value, m1: Value) -> Iterator[tuple[int, Value]]:
@@ -153,7 +156,9 @@ def _kernel(kind: type[Product], lanes: int, vectors: int) -> Kernel:
 @functools.lru_cache(maxsize=256)
 def _plan(kind: type[Product], m: int, n: int, k: int, threads: int) -> tuple[Kernel, int, int]:
     """The kernel, how many shares, and how many of them side by side, so that each has the least to read."""
-    lanes = lanes_for(math.gcd(n, m if kind.left_transposed else 0, k if kind.right_transposed else 0))
+    lanes = math.gcd(
+        vectors_for(n)[0], n, m if kind.left_transposed else 0, k if kind.right_transposed else 0
+    )
     vectors = next((count for count in (2, 3, 5) if n % (count * lanes) == 0), 1)
     shares = max(1, min(threads, m * n * k // _PRODUCTS_FOR_A_THREAD))
     divisors = (parts for parts in range(1, shares + 1) if shares % parts == 0)

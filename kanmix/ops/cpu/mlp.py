@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..expressions import polynomial
 from .llvm_writer import Kernel, Value, Variable, Writer
-from .maps import lanes_for, share_count
+from .maps import Vectors, share_count, vectors_for
 from .matmul import Product, multiply, new_scratch
 
 TILE_VALUES, TILE_ROWS = 1 << 21, 1 << 12  # at most, of the hidden layer, for each thread
@@ -109,14 +109,15 @@ class _OverRows(Product):
 
 
 @functools.cache
-def _scaling_kernel(lanes: int) -> Kernel:
+def _scaling_kernel(vectors: Vectors) -> Kernel:
     """The gradients of w2 and b2 lack the scale at first. So its own follows from them, and no branch is kept."""
-    writer = Writer(lanes)
+    writer = Writer(*vectors)
     channels, features = writer.next_index(), writer.next_index()
     w2, b2, scale, d_w2, d_b2, d_scale = (writer.next_floats() for _ in range(6))
     with writer.each_item(channels) as (_, channel):
         total = Variable(writer.zeros())
-        with writer.loop((channel + 1) * features, lanes, channel * features) as at:
+        for feature in writer.each_vector(features):
+            at = channel * features + feature
             total.add(d_w2[at] * w2[at])
             d_w2[at] *= scale.splat(channel)
         by_weights = writer.sum_of_lanes(total.get())
@@ -127,20 +128,22 @@ def _scaling_kernel(lanes: int) -> Kernel:
 
 
 @functools.cache
-def _gelu_kernel(lanes: int, dtype: torch.dtype, backward: bool) -> Kernel:
-    writer = Writer(lanes)
+def _gelu_kernel(vectors: Vectors, dtype: torch.dtype, backward: bool) -> Kernel:
+    writer = Writer(*vectors)
     rows, features = writer.next_index(), writer.next_index()
     hidden, active, grad = (writer.next_floats(dtype) for _ in range(3))
-    with writer.each_item(rows) as (_, row), writer.loop((row + 1) * features, lanes, row * features) as at:
-        active[at], slope = _gelu(hidden[at])
-        if backward:
-            grad[at] *= slope
+    with writer.each_item(rows) as (_, row):
+        for feature in writer.each_vector(features):
+            at = row * features + feature
+            active[at], slope = _gelu(hidden[at])
+            if backward:
+                grad[at] *= slope
     return writer.compile()
 
 
 def gelu(hidden: Tensor, out: Tensor, grad: Tensor | None = None) -> Tensor:
     """Between PyTorch's own products. `out` may be `hidden`. The gradient of `out` becomes that of `hidden`."""
-    kernel = _gelu_kernel(lanes_for(hidden.shape[1], 2), hidden.dtype, grad is not None)
+    kernel = _gelu_kernel(vectors_for(hidden.shape[1], 2), hidden.dtype, grad is not None)
     kernel.run(share_count(hidden), [*hidden.shape, hidden, out, grad])
     return out
 
@@ -218,5 +221,5 @@ def backward(
         return [d_normed]
     d_scale = torch.empty_like(scale)
     arguments = channels, features, w2, b2, scale, d_w2, d_b2, d_scale
-    _scaling_kernel(lanes_for(features, 4)).run(share_count(w2), arguments)
+    _scaling_kernel(vectors_for(features, 4)).run(share_count(w2), arguments)
     return [d_normed, d_w1, d_b1, d_w2, d_b2, d_scale]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..dispatch import channels_last
 from .llvm_writer import Floats, Kernel, Value, Variable, Writer
-from .maps import lanes_for, share_count
+from .maps import Vectors, share_count, vectors_for
 
 CHUNK = 64  # positions: few enough to sum in float32, and to stay in the cache
 RUN = 8  # positions whose sums stay in registers
@@ -30,9 +30,9 @@ class _NormWriter(Writer):
     """Any of the tensors but x, the result, `sums` and `factors` may be left out."""
 
     def __init__(
-        self, over: str, lanes: int, x: torch.dtype, other: torch.dtype, result: torch.dtype
+        self, over: str, vectors: Vectors, x: torch.dtype, other: torch.dtype, result: torch.dtype
     ) -> None:
-        super().__init__(lanes)
+        super().__init__(*vectors)
         self.over = over
         self.images, self.positions, self.channels = (self.next_index() for _ in range(3))
         self.x, self.onto, self.result = map(self.next_floats, (x, other, result))
@@ -44,8 +44,7 @@ class _NormWriter(Writer):
         self.count = self.as_floats(self.images_in_set * self.positions)
 
     def each_channel(self) -> Iterator[Value]:
-        with self.loop(self.channels, self.lanes) as channel:
-            yield channel
+        return self.each_vector(self.channels)
 
     def row(self, number: Value | int, channel: Value) -> Value:
         return self.channels * number + channel
@@ -225,8 +224,10 @@ class _NormWriter(Writer):
 
 
 @functools.cache
-def _kernel(over: str, lanes: int, dtypes: tuple[torch.dtype, ...], grad_dtype: torch.dtype | None) -> Kernel:
-    writer = _NormWriter(over, lanes, *dtypes)
+def _kernel(
+    over: str, vectors: Vectors, dtypes: tuple[torch.dtype, ...], grad_dtype: torch.dtype | None
+) -> Kernel:
+    writer = _NormWriter(over, vectors, *dtypes)
     if grad_dtype:
         writer.write_backward(grad_dtype)
     else:
@@ -245,7 +246,7 @@ def _run(
     images, channels, height, width = x.shape
     sums = torch.empty(images * -(-height * width // CHUNK) * 2 * channels, dtype=torch.float32, device="cpu")
     dtypes = x.dtype, (result if onto is None else onto).dtype, result.dtype
-    kernel = _kernel(over, lanes_for(channels, 2), dtypes, grad_dtype)
+    kernel = _kernel(over, vectors_for(channels, 2), dtypes, grad_dtype)
     kernel.run(share_count(x), [images, height * width, channels, *maps, sums, *tensors], stages)
 
 
