@@ -31,7 +31,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that exchange width and h
 _REVERSED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 #: Rasters mark missing data with values near the end of float32's range.
 _NO_DATA = 1e30
-_BATCH = 64
+_TIMED_FILES, _LARGEST_BATCH = 8, 64
 _SECONDS_FOR_THREADS = 5e-4  # on quicker files, threads only fight for the interpreter
 
 
@@ -161,7 +161,7 @@ def read_image(path: File, content: bytes | None = None, draft: bool = False) ->
                 image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return image if draft and image.mode == "RGB" else image.convert("RGB")
+            return image if image.mode == "RGB" else image.convert("RGB")
     except KanmixError:
         check_picture(path, content)  # this cause is the better one
         raise
@@ -229,12 +229,14 @@ def for_each_file(action: Callable[[Any], object], paths: Sequence[Any], threads
         return found
 
     problems, seconds = [], [0.0]
-    for path in paths[:_BATCH]:
+    for path in paths[:_TIMED_FILES]:
         began = time.perf_counter()
         problems += failures([path])
         seconds.append(time.perf_counter() - began)
-    batches = (paths[start : start + _BATCH] for start in range(_BATCH, len(paths), _BATCH))
-    with ThreadPoolExecutor(threads or min(16, os.cpu_count() or 1)) as pool:
+    threads = threads or min(16, os.cpu_count() or 1)
+    size = min(_LARGEST_BATCH, 1 + len(paths) // (4 * threads))
+    batches = (paths[start : start + size] for start in range(_TIMED_FILES, len(paths), size))
+    with ThreadPoolExecutor(threads) as pool:
         each = pool.map if statistics.median(seconds) > _SECONDS_FOR_THREADS else map
         problems += [problem for found in each(failures, batches) for problem in found]
     if problems:

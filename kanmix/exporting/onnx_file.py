@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,6 +26,8 @@ def write(
     import onnx
     from onnxscript import ir
 
+    from .onnx_rewrites import rewrite
+
     try:
         converted = torch.onnx.export(program, output_names=outputs, opset_version=_OPSET, verbose=False)
     except torch.onnx.OnnxExporterError as error:
@@ -34,7 +35,7 @@ def write(
             f"This model has no ONNX form; try a .pt2 file. {error.__cause__ or error}"
         ) from error
     assert converted is not None
-    _take_sizes_by_index(converted.model.graph)
+    rewrite(converted.model)
     named = zip(converted.model.graph.inputs[0].shape or (), axes, strict=True)
     converted.rename_axes({str(axis): name for axis, name in named if not isinstance(axis, int)})
     model = converted.model
@@ -55,22 +56,6 @@ def write(
     external = weights_beside(path).name if weight_bytes > _MOST_WEIGHT_BYTES else None
     ir.save(model, path, "protobuf", external_data=external)
     onnx.checker.check_model(path)
-
-
-def _take_sizes_by_index(graph: Any) -> None:
-    """Shape(start, end) becomes Shape and Gather. ONNX Runtime's quantiser up to 1.30 ignores `start` and `end`."""
-    from onnxscript import ir
-
-    for node in list(graph):
-        if node.op_type == "Shape" and node.attributes and node.inputs[0].shape is not None:
-            start, end = node.attributes.get_int("start"), node.attributes.get_int("end")
-            axes = ir.tensor(list(range(len(node.inputs[0].shape)))[start:end], ir.DataType.INT64)
-            whole, wanted = ir.node("Shape", node.inputs), ir.node("Constant", [], dict(value=axes))
-            sizes = ir.node("Gather", [*whole.outputs, *wanted.outputs])
-            name = node.outputs[0].name
-            whole.outputs[0].name, wanted.outputs[0].name = f"{name}_shape", f"{name}_axes"
-            new = [whole, wanted, sizes]
-            ir.convenience.replace_nodes_and_values(graph, node, [node], new, node.outputs, sizes.outputs)
 
 
 def read(path: Path, device: torch.device) -> tuple[Callable[[Tensor], Sequence[Tensor]], str]:

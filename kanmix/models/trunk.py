@@ -4,16 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..checkpoints.upgrade.norms import follow_saved_norm
 from ..errors import KanmixError, check_int
 from ..mixers import MultiPatchRBFKANPlus
+from ..mixers.layers import Fusable
 from ..mixers.norms import norm_factory
 from ..registry import PartConfig, as_config, build_mixer
 from .arch import Arch, MixerConfig
 from .block import Block, Stage
 from .dilation import DilatedStage
+
+
+class Stem(Fusable, nn.Conv2d):
+    """Its map is channels last, as the blocks want it. The image has fewer values to reorder than the map."""
+
+    def formula(self, x: Tensor) -> Tensor:
+        return self._conv_forward(x, self.weight, self.bias)
+
+    def fused_forward(self, x: Tensor) -> Tensor:
+        return self.formula(x.to(memory_format=torch.channels_last) if x.ndim == 4 else x)
 
 
 def _with_plus_norm(cfg: Any, norm: Mapping[str, Any]) -> Any:
@@ -75,7 +86,7 @@ def build_trunk(
     """The stem, and the stages. Those that would pass `output_stride` are dilated."""
     if not 0 <= drop_path_rate < 1:
         raise KanmixError(f"drop_path_rate must be at least 0 and under 1, not {drop_path_rate}.")
-    stem = nn.Conv2d(
+    stem = Stem(
         check_int("in_channels", in_channels),
         arch.dims[0],
         arch.stem_kernel,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, unknown
@@ -55,6 +56,8 @@ class ViK(nn.Module):
     ) -> None:
         super().__init__()
         spec = resolve_arch(arch)
+        #: Of the maps that it returns. The blocks' own is channels last, but necks and heads may call view().
+        self.memory_format = torch.contiguous_format
         self.last_stage = len(spec.dims) - 1
         self.out_indices = _stage_indices(out_indices, len(spec.dims))
         self.out_channels = [spec.dims[index] for index in self.out_indices]
@@ -105,7 +108,7 @@ class ViK(nn.Module):
         for index, stage in enumerate(self.stages):
             x = stage(x)
             if index in self.out_indices:
-                outputs[index] = self._out_norm(index)(x).contiguous()  # necks and heads call view()
+                outputs[index] = self._out_norm(index)(x).contiguous(memory_format=self.memory_format)
         return tuple(outputs[index] for index in self.out_indices)
 
 

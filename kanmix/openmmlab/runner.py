@@ -148,7 +148,8 @@ class KanmixRunner(Runner):
             "memory_for_images", self.cfg.get("memory_for_images", DEFAULT_GIB), zero=True
         )
         left, for_training = memory - self._held_gib, dataloader is self._train_dataloader
-        loader = build_loader(dataloader, check_device(), left, for_training, **seeding)
+        device = next(self.model.parameters()).device
+        loader = build_loader(dataloader, device, left, for_training, **seeding)
         if isinstance(loader, MemoryLoader):
             self._held_gib += loader.images.nbytes / 2**30
         return loader

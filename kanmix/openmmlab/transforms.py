@@ -35,7 +35,7 @@ class LoadImage(BaseTransform):
             given = results["img"]
             image = Image.fromarray(given[..., ::-1] if given.ndim == 3 else given).convert("RGB")
         pixels = np.asarray(image.convert("L") if self.channels == "grey" else image)
-        results["img"] = (pixels[..., ::-1] if self.channels == "bgr" else pixels).copy()
+        results["img"] = mmcv.rgb2bgr(pixels) if self.channels == "bgr" else pixels.copy()
         results["img_shape"] = results["ori_shape"] = pixels.shape[:2]
         return results
 

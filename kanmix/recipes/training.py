@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config, ConfigDict
+from mmengine.config import Config
 from mmengine.dist import is_main_process
 
 from ..checkpoints.file import read_checkpoint
@@ -17,7 +17,6 @@ from ..data.folds import Fold, split_name
 from ..data.measuring import Images
 from ..data.reader import describe
 from ..data.splits import own_split
-from ..devices import check_device, has_fast_bfloat16
 from ..errors import KanmixError
 from ..openmmlab.building import in_scope
 from ..openmmlab.config import LOADERS, add_import, apply_options, load_config, plugins_of, set_plugins
@@ -32,6 +31,7 @@ from .model import set_backbone
 from .options import RunOptions, TrainOptions
 from .parts import require, source_dataset
 from .plans.base import Request
+from .precision import set_precision
 from .tasks import TASKS, Imitation, Task, task_of
 from .weights import StartingWeights
 
@@ -180,7 +180,7 @@ def _apply_training_flags(cfg: Config, options: TrainOptions, is_new: bool) -> N
     if options.no_persistent_workers:
         for loader in filter(cfg.get, LOADERS):
             cfg[loader].persistent_workers = False
-    _set_precision(cfg.optim_wrapper, options.amp, is_new)
+    set_precision(cfg.optim_wrapper, options.amp, is_new)
 
 
 def complete(cfg: Config) -> None:
@@ -205,17 +205,6 @@ def _mirror_images(cfg: Config) -> None:
     *steps, pack = dataset.pipeline
     if not any(str(step["type"]).endswith("RandomFlip") for step in steps):
         dataset.pipeline = [*steps, dict(type="RandomFlip", prob=0.5), pack]
-
-
-def _set_precision(wrapper: ConfigDict, amp: bool | None, is_new: bool) -> None:
-    """Without a flag, a new run takes bfloat16 where it is fast, unless the config has chosen."""
-    is_open = is_new and "optimizer" in wrapper and wrapper.get("type", "OptimWrapper") == "OptimWrapper"
-    if amp or (amp is None and is_open and has_fast_bfloat16(check_device())):
-        wrapper.type = "AmpOptimWrapper"
-        if wrapper.get("dtype") == "float32":
-            del wrapper["dtype"]
-    elif amp is False:
-        wrapper.update(type="AmpOptimWrapper", dtype="float32")
 
 
 def _keep_frozen_as_begun(cfg: Config, begun: Settings) -> None:

@@ -21,6 +21,7 @@ from ..openmmlab.scores import SCORES, final_score
 from ..plugins import requesting
 from ..recipes.options import TrainOptions
 from ..recipes.parts import source_dataset
+from ..recipes.precision import try_bfloat16
 from ..recipes.tasks import task_of
 from ..recipes.training import training_config
 from ..registry import check_arguments
@@ -72,6 +73,8 @@ def train_with(options: TrainOptions) -> Path:
 
 def run_training(options: TrainOptions) -> Runner:
     cfg = _config(options)
+    if not cfg.resume and cfg.launcher == "none":  # several processes might each choose differently
+        try_bfloat16(cfg)
     return _trained(cfg, Path(cfg.work_dir))
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from kanmix import KanmixError
+from kanmix import KanmixError, build_mixer
 from kanmix.exporting import onnx_file
 from kanmix.exporting.writing import export_model
 
@@ -71,3 +71,20 @@ def test_weights_too_large_for_an_onnx_file_go_beside_it(tmp_path, monkeypatch):
     assert sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
     assert (tmp_path / "m.onnx").stat().st_size < 2**14
     torch.testing.assert_close(onnx_file.read(tmp_path / "m.onnx", x.device)[0](x)[0], model(x).detach())
+
+
+def test_onnx_runtime_fuses_gelu_and_a_bell_takes_four_passes(tmp_path):
+    import onnx
+    import onnxruntime
+
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 1), nn.GELU(), build_mixer(dict(type="PatchKAN", patch_size=2), 8, 4)
+    )
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "as_run.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(
+        export_model(model, tmp_path / "m.onnx", 4, dynamic_size=False).path, options
+    )
+    steps = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert "Erf" not in steps and "Exp" in steps and steps.count("Mul") == 2

@@ -15,6 +15,7 @@ from run_cases import config_for, run, saved_weights
 import kanmix
 from kanmix.checkpoints.settings import settings_in
 from kanmix.cli import main
+from kanmix.openmmlab import transforms
 from kanmix.openmmlab.config import config_text, load_config
 from kanmix.recipes.backbones import Host
 from kanmix.recipes.tasks.imitation import match_classes
@@ -143,6 +144,13 @@ def test_a_flat_folder_needs_no_labels_and_a_seed_fixes_the_run(source, tmp_path
 
 
 @pytest.mark.slow
+def test_each_image_is_decoded_once(source, data, tmp_path, monkeypatch):
+    read, decoded = transforms.read_image, []
+    monkeypatch.setattr(transforms, "read_image", lambda path: (decoded.append(path), read(path))[1])
+    kanmix.swap_pretrained(source, data, tmp_path / "out", steps=3, batch_size=8)
+    assert sorted(decoded) == sorted(map(str, data.rglob("*.png")))
+
+
 def test_validation_images_do_not_shape_the_model(source, data, tmp_path):
     first = kanmix.swap_pretrained(source, data, tmp_path / "a", steps=4)
     for file in data.glob("val/*/*.png"):

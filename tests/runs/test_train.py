@@ -23,6 +23,7 @@ from safetensors.torch import save_file
 import kanmix
 from kanmix.checkpoints.file import checkpoint_classes, read_checkpoint
 from kanmix.openmmlab.config import load_config
+from kanmix.recipes import precision
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -175,6 +176,34 @@ def test_cuda_graphs_train_on_a_gpu_and_are_refused_elsewhere(colour_run, capsys
         assert status == 0 and top1(capsys) == 100
     else:
         assert status == 1 and "needs a CUDA device" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "seconds, flags, expected",
+    [
+        (0.5, [], "bfloat16"),
+        (0.9, [], "float32"),
+        (0.5, ["--no-amp"], "float32"),
+        (0.5, ["--epochs", 1], "float32"),
+    ],
+)
+def test_a_cpu_takes_bfloat16_where_it_is_clearly_faster(
+    seconds, flags, expected, colour_run, monkeypatch, capsys
+):
+    def timed(steps, device, rounds):
+        for step in steps:
+            step()
+        return [[1.0], [seconds]]
+
+    monkeypatch.setattr(precision, "has_bfloat16_instructions", lambda device: True)
+    monkeypatch.setattr(precision, "time_in_turns", timed)
+    monkeypatch.setattr(precision, "_FEWEST_STEPS", 9)
+    assert run("train", colour_run.config, "--work-dir", "w", *flags) == 0
+    assert f", in {expected};" in capsys.readouterr().out
+    if not flags:  # the timing leaves no trace, and a resumed run keeps the choice
+        assert run("train", "w/config.py", "--work-dir", "again", "--resume", "w/epoch_2.pth") == 0
+        assert same_weights("w/epoch_3.pth", "again/epoch_3.pth")
+        assert same_weights("w/epoch_3.pth", colour_run.checkpoint) == (expected == "float32")
 
 
 USER_PARTS = """

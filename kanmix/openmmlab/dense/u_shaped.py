@@ -15,6 +15,7 @@ from torch import Tensor
 from ...errors import KanmixError, check_int
 from ...models.arch import resolve_arch
 from ...models.u_decoder import UDecoder
+from ...models.vik import ViK
 from ...models.windows import ALIGNMENT, in_windows
 from ...modes import evaluating
 
@@ -46,6 +47,8 @@ class UShapedSegmenter(EncoderDecoder):
 
     def _init_decode_head(self, decode_head: Any) -> None:
         backbone, finest_stride = self._settings
+        if isinstance(self.backbone, ViK):
+            self.backbone.memory_format = torch.channels_last
         self.in_channels = backbone.get("in_channels", 3)
         with evaluating(self.backbone), torch.no_grad():
             maps = self.backbone(torch.zeros(1, self.in_channels, _PROBED_SIDE, _PROBED_SIDE))

@@ -1,20 +1,22 @@
 """Distilling a backbone's new mixers before a run trains."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from mmengine.dist import broadcast
 from mmengine.hooks import Hook
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import HOOKS, MODELS
 from torch import Tensor, nn
+from torch.utils.data import BatchSampler, RandomSampler
 
 from ...distillation.start import start_as_average
 from ...distillation.training import check_schedule, distill, progress
 from ...errors import KanmixError, check_int
 from ...swap.adapters import Replacement
+from ..loading import with_batches
 from .start import takes_a_checkpoint
 
 
@@ -80,11 +82,9 @@ class DistillHook(Hook):
         return teacher
 
     def _images(self, runner: Any, preprocess: nn.Module) -> Iterator[Tensor]:
-        # A loader of its own: drawing on the run's sampler would give a resumed run other batches.
-        own = dict(batch_size=self.batch_size, drop_last=False, persistent_workers=False)
-        loader = runner.build_dataloader({**runner.cfg.train_dataloader, **own}, seed=runner.seed)
-        for epoch in itertools.count():
-            if hasattr(loader.sampler, "set_epoch"):
-                loader.sampler.set_epoch(epoch)
-            for batch in loader:
-                yield preprocess(batch, True)["inputs"]
+        # Batches of its own: drawing on the run's sampler would give a resumed run others.
+        loader, order = runner.train_dataloader, torch.Generator().manual_seed(runner.seed + runner.rank)
+        count = self.steps * self.batch_size
+        drawn = RandomSampler(loader.dataset, num_samples=count, generator=order)
+        for batch in with_batches(loader, BatchSampler(drawn, self.batch_size, drop_last=False)):
+            yield preprocess(batch, True)["inputs"]

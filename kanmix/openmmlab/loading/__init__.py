@@ -1,8 +1,9 @@
 """Feeding a run: from memory where the images fit, through workers where not, and alike after a resume."""
 
+import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from .in_memory import HeldImages, MemoryLoader, hold_images
 from .remembering import remember_images
 from .seeding import SeededBatches
 
-__all__ = ["DEFAULT_GIB", "HeldImages", "MemoryLoader", "SeededBatches", "build_loader"]
+__all__ = ["DEFAULT_GIB", "HeldImages", "MemoryLoader", "SeededBatches", "build_loader", "with_batches"]
 
 #: A fixed limit, and not a share of this machine's memory, so that a config makes the same run everywhere.
 DEFAULT_GIB = 2.0
@@ -62,5 +63,11 @@ def build_loader(
         return MemoryLoader(loader, batches, images)
     if for_training and not (stacks or workers):
         remember_images(loader.dataset, memory_gib * 2**30)
-    object.__setattr__(loader, "batch_sampler", batches)  # DataLoader guards it once it is built
-    return loader
+    return with_batches(loader, batches)
+
+
+def with_batches(loader: DataLoader, batches: Iterable[Sequence[int]]) -> DataLoader:
+    """A loader of these batches of indices. It shares what `loader` has decoded, but not its workers."""
+    other = copy.copy(loader)
+    vars(other).update(batch_sampler=batches, _iterator=None)  # DataLoader guards the first once it is built
+    return other

@@ -82,13 +82,18 @@ class HeldImages:
             images = resize_windows(images, tall, wide, self.crop.scale, self.crop.interpolation)
         elif self.crop is not None:
             images = images * ((y == near_y)[:, :, None] & (x == near_x)[:, None])[..., None]
-        records = [self.records[row] for row in rows]
-        labels = torch.tensor([record["gt_label"] for record in records], dtype=torch.long).split(1)
-        samples = [DataSample(gt_label=label) for label in labels]
-        for sample, record in zip(samples, records, strict=True):
-            for key in record.keys() - {"gt_label"}:  # set_metainfo would make a deep copy
-                sample.set_field(record[key], key, field_type="metainfo")
+        samples = [_sample(self.records[row]) for row in rows]
         return dict(inputs=images.permute(0, 3, 1, 2).contiguous(), data_samples=samples)
+
+
+def _sample(record: dict[str, Any]) -> DataSample:
+    sample = DataSample()
+    for key, value in record.items():
+        if key == "gt_label":
+            sample.gt_label = torch.from_numpy(np.array([value], np.int64))
+        else:  # set_metainfo would make a deep copy
+            sample.set_field(value, key, field_type="metainfo")
+    return sample
 
 
 class MemoryLoader(DataLoader):
@@ -167,7 +172,7 @@ def hold_images(
             return None
         areas = (math.prod(records[index].get("ori_shape", (1,))) for index in indices)
         largest = max(largest, max(areas) * store.pixel_bytes)
-    if not (_can_stack(store, crop) and all(map(_has_one_label, records))):
+    if not (_can_stack(store, crop) and all(map(_has_at_most_one_label, records))):
         return None
     result = HeldImages(store, records, crop, flip, device)
     if source is not dataset:
@@ -175,8 +180,8 @@ def hold_images(
     return result
 
 
-def _has_one_label(record: dict[str, Any]) -> bool:
-    return isinstance(record.get("gt_label"), int | np.integer) and not record.keys() & _OTHER_LABELS
+def _has_at_most_one_label(record: dict[str, Any]) -> bool:
+    return isinstance(record.get("gt_label", 0), int | np.integer) and not record.keys() & _OTHER_LABELS
 
 
 def _can_stack(store: PixelStore, crop: Any) -> bool:

@@ -51,4 +51,3 @@ class Imitation(Classes):
         count = self.host.settings.get("num_classes", 0)
         cfg.model.head = dict(type="LogitsHead", num_classes=count) if count else None
         cfg.train_cfg.max_epochs, cfg.param_scheduler = 0, None
-        cfg.memory_for_images = 0  # distilling reads few of them twice

@@ -2,6 +2,7 @@
 
 import colorsys
 import os
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -82,7 +83,8 @@ def _check_unused(outputs: Sequence[Path]) -> None:
 
 def _save(picture: Image.Image, path: Path) -> None:
     with replacing(path) as partial:
-        picture.save(partial, format="PNG")
+        # Nearly as small as by default, in a third of the time. Saving is most of the work on a large photo.
+        picture.save(partial, format="PNG", compress_type=zlib.Z_RLE)
 
 
 def _write_objects(

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.dataset import default_collate
 from torch import Tensor, nn
+from torch.utils.data import BatchSampler
 
 from ...distillation.comparison import Comparison, Speed, compare, outputs_of
+from ...openmmlab.loading import with_batches
 from ...recipes.backbones import Host
 from ...recipes.tasks.imitation import match_classes
 from ...swap.report import SwapReport
@@ -25,6 +26,7 @@ class Validation:
         samples, self.class_count = self.dataset.part.samples, host.settings.get("num_classes", 0)
         drawn = random.Random(runner.seed).sample(range(len(samples)), min(most_images, len(samples)))
         self.indices = sorted(drawn)
+        self.loader = with_batches(runner.val_dataloader, BatchSampler(self.indices, _BATCH, drop_last=False))
         found = self.dataset.description.classes
         names, how = match_classes(host, found)
         self.labels = [names.index(samples[index].label) for index in self.indices] if how else None
@@ -42,9 +44,7 @@ class Validation:
         self.comparisons: list[Comparison] = []
 
     def _batches(self) -> Iterator[Tensor]:
-        for start in range(0, len(self.indices), _BATCH):
-            items = [self.dataset[index] for index in self.indices[start : start + _BATCH]]
-            yield self.preprocess(default_collate(items), False)["inputs"]
+        return (self.preprocess(batch, False)["inputs"] for batch in self.loader)
 
     def __call__(self, student: nn.Module, teacher: nn.Module) -> None:
         if not self.comparisons:
