@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import unknown
 from ..mixers.norms import norm_factory
+from ..ops.norm import normalize
 from .arch import Arch, MixerConfig
 from .block import Stage
 from .trunk import build_block, build_trunk
@@ -84,4 +85,4 @@ class UDecoder(nn.Module):
         *finer, x = (skip(each) for skip, each in zip(self.skips, [*own, *maps], strict=True))
         for skip, narrow, up in reversed(list(zip(finer, self.narrow, self.up, strict=True))):
             x = up(F.interpolate(narrow(x), skip.shape[2:], mode="bilinear") + skip)
-        return self.norm(x)
+        return normalize(self.norm, x)

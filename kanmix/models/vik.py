@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, unknown
 from ..mixers.norms import norm_factory
+from ..ops.norm import normalize
 from .arch import MixerConfig, resolve_arch
 from .block import Block
 from .trunk import build_trunk
@@ -108,7 +109,8 @@ class ViK(nn.Module):
         for index, stage in enumerate(self.stages):
             x = stage(x)
             if index in self.out_indices:
-                outputs[index] = self._out_norm(index)(x).contiguous(memory_format=self.memory_format)
+                normed = normalize(self._out_norm(index), x)
+                outputs[index] = normed.contiguous(memory_format=self.memory_format)
         return tuple(outputs[index] for index in self.out_indices)
 
 

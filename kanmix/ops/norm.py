@@ -18,6 +18,7 @@ from .dispatch import (
     kernels_for,
     may_fuse,
     needs_plain_gradients,
+    needs_plain_operations,
     opaque,
     plain_gradients,
     product_dtype,
@@ -85,6 +86,8 @@ def are_channel_vectors(x: Tensor, *vectors: Tensor | None) -> bool:
 
 def normalize(module: Any, x: Tensor, for_product: bool = False) -> Tensor:
     """module(x), in the memory format of `x`. `for_product` lets it round as autocast would before a product."""
+    if isinstance(x, torch.fx.Proxy) or needs_plain_operations():
+        return module(x)
     dtype, is_group_norm = product_dtype(x) if for_product else x.dtype, type(module) in _GROUP_NORMS
     # With no cast to share its pass with, PyTorch's own norms are mostly as fast. The compiler's are not.
     is_slow = HAS_CPU_FAULT if is_group_norm else x.ndim == 4 and x.shape[1] <= _NARROW

@@ -54,8 +54,8 @@ def export(options: ExportOptions) -> ExportReport | str:
     dynamic_size = takes_any_size and not options.size
     if not dynamic_size:
         preprocessing = preprocessing.ending_at(size)
-    needs_windows = graph.settings.pop("needs_windows", False) and dynamic_size
-    if needs_windows and options.preprocess:
+    windows = graph.settings.get("windows")
+    if windows and not windows["local"] and dynamic_size and options.preprocess:
         raise KanmixError(
             "This model looks at all of its input, so it is right only on windows of the size that it trained on, "
             "and its caller must cut those. Export without --preprocess."

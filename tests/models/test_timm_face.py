@@ -256,7 +256,7 @@ def test_no_argument_is_swallowed(options):
 def test_weights_move_between_the_faces(x):
     classifier = MODELS.build(
         dict(
-            type="ImageClassifier",
+            type="mmpretrain.ImageClassifier",
             backbone=dict(type="ViK", arch="tiny", img_size=32),
             neck=dict(type="GlobalAveragePooling"),
             head=dict(type="LinearClsHead", in_channels=128, num_classes=1000),

@@ -95,14 +95,20 @@ def test_size_and_epochs_override_the_plan(task, colour_run, tmp_path):
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 200), st.integers(1, 200), st.sampled_from([(32, 4), (64, 2), (96, 24)]))
-def test_windows_give_what_the_whole_image_would(height, width, plan):
+@given(st.integers(1, 200), st.integers(1, 200), st.sampled_from([(32, 4), (64, 2), (96, 24)]), st.booleans())
+def test_windows_give_what_the_whole_image_would(height, width, plan, local):
     sizes, layer = [], torch.nn.Conv2d(1, 2, 5, padding=2)
     layer.register_forward_pre_hook(lambda _, inputs: sizes.extend(inputs[0].shape[2:]))
     images = torch.randn(2, 1, height, width)
-    result = in_windows(layer, images, *plan)
-    assert max(sizes) <= plan[0]
+    result = in_windows(layer, images, *plan, local)
+    assert max(sizes) <= plan[0] and (local or len(set(sizes[::2])) == len(set(sizes[1::2])) == 1)
     torch.testing.assert_close(result, layer(images))
+
+
+def test_a_local_models_last_windows_are_no_larger_than_they_need_be():
+    widths = []
+    in_windows(lambda x: (widths.append(x.shape[3]), x)[1], torch.zeros(1, 1, 32, 1080), 1024, 96, local=True)
+    assert widths == [1024, 256]
 
 
 def test_a_centred_crop_shows_a_rare_class_and_keeps_its_size():

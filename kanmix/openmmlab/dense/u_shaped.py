@@ -79,11 +79,11 @@ class UShapedSegmenter(EncoderDecoder):
         return bool(spoiled[..., 0].any() and not spoiled[..., -1].any())
 
     @property
-    def windows(self) -> dict[str, int]:
+    def windows(self) -> dict[str, Any]:
         """A model that looks at all of its input, as attention does, is only right at the size of its crops."""
         if self.is_local:
-            return dict(window=max(_LOCAL_WINDOW, self.crop), margin=_LOCAL_MARGIN)
-        return dict(window=self.crop, margin=self.crop // 8)
+            return dict(window=max(_LOCAL_WINDOW, self.crop), margin=_LOCAL_MARGIN, local=True)
+        return dict(window=self.crop, margin=self.crop // 8, local=False)
 
     def whole_inference(self, inputs: Tensor, batch_img_metas: Sequence[Any]) -> Tensor:
         def logits(window: Tensor) -> Tensor:

@@ -26,8 +26,8 @@ class SegmenterGraph(Graph):
         super().__init__(model)
         self.settings = dict(task="segmentation", align_corners=model.align_corners)
         if hasattr(model, "windows"):  # the file takes one window, of any size
-            self.settings |= dict(windows=model.windows, needs_windows=not model.is_local)
-            model.crop = math.inf
+            self.settings["windows"] = model.windows
+            model.crop = math.inf  # so that it cuts none itself
         for name, layer in list(model.named_modules()):
             if type(layer) is Upsample and not layer.size and layer.scale_factor.is_integer():
                 # mmseg's own calls int() on the size, which fixes it in a trace.

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 
 from ..expressions import Evaluation, Expression, Node, X, gradients, in_order
-from .llvm_writer import Floats, Kernel, Value, Variable, Writer
+from .llvm_writer import Floats, Kernel, Value, Variable, Writer, transposed
 from .vector_math import PRIMITIVES
 
 TILE_ROWS = 64
@@ -153,13 +153,7 @@ class _KernelWriter(Writer):
         with self.loop(height, lanes) as i, self.loop(width, lanes) as j:
             i, j = i.at_most(height - lanes), j.at_most(width - lanes)
             square = [source[0][(i + step) * source[1] + j] for step in range(lanes)]
-            for size in (1 << power for power in range(lanes.bit_length() - 1)):
-                low = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
-                high = [lane + size for lane in low]
-                for first in (step for step in range(lanes) if not step & size):
-                    a, b = square[first], square[first + size]
-                    square[first], square[first + size] = a.shuffle(b, low), a.shuffle(b, high)
-            for step, vector in enumerate(square):
+            for step, vector in enumerate(transposed(square)):
                 target[0][(j + step) * target[1] + i] = vector
 
     def blocks(self, total: int, most: int) -> Iterator[tuple[Value, int]]:

@@ -128,6 +128,18 @@ class Value:
         return Value(self.builder, self.builder.shuffle_vector(self.ir, other.ir, mask))
 
 
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors. Each round exchanges blocks twice as large across the diagonal."""
+    square, lanes = list(rows), len(rows)
+    for size in (1 << power for power in range(lanes.bit_length() - 1)):
+        low = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
+        high = [lane + size for lane in low]
+        for first in (row for row in range(lanes) if not row & size):
+            a, b = square[first], square[first + size]
+            square[first], square[first + size] = a.shuffle(b, low), a.shuffle(b, high)
+    return square
+
+
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(

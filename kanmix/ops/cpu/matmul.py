@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from .llvm_writer import Argument, Floats, Kernel, Value, Variable, Writer
+from .llvm_writer import Argument, Floats, Kernel, Value, Variable, Writer, transposed
 from .maps import vectors_for
 
 ACCUMULATORS, MOST_ROWS = 12, 6  # of a tile of the result, whose sums stay in registers
@@ -43,15 +43,6 @@ class Product(Writer):
     def copied(self, sums: Value, row: Value, first_column: Value) -> None:
         """Called with sums along a transposed left matrix's rows, for each block of the right one."""
 
-    def _transposed(self, square: list[Value]) -> list[Value]:
-        half = self.lanes // 2
-        zips = [[start + i // 2 + i % 2 * self.lanes for i in range(self.lanes)] for start in (0, half)]
-        for _ in range(half.bit_length()):
-            square = [
-                a.shuffle(b, picks) for a, b in zip(square, square[half:], strict=False) for picks in zips
-            ]
-        return square
-
     def _pack_right(self, block: Floats, k0: Value, depth: Value, n0: Value, n1: Value) -> None:
         """Copy a block, as panels that are one tile wide."""
         if self.right_transposed:
@@ -60,7 +51,7 @@ class Product(Writer):
                 for lane in range(self.lanes):  # the rows are too short for the processor to guess the next
                     self.right.prefetch((column + (lane + 2 * self.lanes)) * self.k + k0 + k)
                 within = (column - n0) % self.panel
-                for lane, vector in enumerate(self._transposed(square)):
+                for lane, vector in enumerate(transposed(square)):
                     block[(column - n0 - within) * depth + (k + lane) * self.panel + within] = vector
         else:
             with self.loop(depth) as k, self.loop(n1, self.panel, n0) as column:
