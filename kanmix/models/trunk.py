@@ -4,27 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..checkpoints.upgrade.norms import follow_saved_norm
 from ..errors import KanmixError, check_int
 from ..mixers import MultiPatchRBFKANPlus
-from ..mixers.layers import Fusable
 from ..mixers.norms import norm_factory
 from ..registry import PartConfig, as_config, build_mixer
 from .arch import Arch, MixerConfig
 from .block import Block, Stage
 from .dilation import DilatedStage
-
-
-class Stem(Fusable, nn.Conv2d):
-    """Its map is channels last, as the blocks want it. The image has fewer values to reorder than the map."""
-
-    def formula(self, x: Tensor) -> Tensor:
-        return self._conv_forward(x, self.weight, self.bias)
-
-    def fused_forward(self, x: Tensor) -> Tensor:
-        return self.formula(x.to(memory_format=torch.channels_last) if x.ndim == 4 else x)
+from .downsampling import Downsampling
 
 
 def _with_plus_norm(cfg: Any, norm: Mapping[str, Any]) -> Any:
@@ -86,7 +76,7 @@ def build_trunk(
     """The stem, and the stages. Those that would pass `output_stride` are dilated."""
     if not 0 <= drop_path_rate < 1:
         raise KanmixError(f"drop_path_rate must be at least 0 and under 1, not {drop_path_rate}.")
-    stem = Stem(
+    stem = Downsampling(
         check_int("in_channels", in_channels),
         arch.dims[0],
         arch.stem_kernel,
@@ -97,7 +87,7 @@ def build_trunk(
     stages = nn.Sequential()
     plan = zip(arch.dims, arch.grid_sizes(img_size), arch.block_mixers(mixer), strict=True)
     for index, (dim, grid_size, configs) in enumerate(plan):
-        downsample: Any = nn.Conv2d(arch.dims[index - 1], dim, 3, 2, 1) if index else nn.Identity()
+        downsample: Any = Downsampling(arch.dims[index - 1], dim, 3, 2, 1) if index else nn.Identity()
         dilation = arch.strides()[index] // arch.strides(output_stride)[index]
         blocks = [
             build_block(arch, dim, grid_size, cfg, block_index, norm_cfg, rates[block_index])
