@@ -85,7 +85,7 @@ def test_threads_share_an_image(three_threads):
 @pytest.mark.parametrize("lanes", [4, 16])
 def test_other_processors_vectors(lanes, monkeypatch):
     monkeypatch.setattr(maps, "host_lanes", lambda: lanes)
-    assert_matches((2, 19, 6, 11))
+    assert_matches((2, 17, 6, 11))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -35,6 +35,7 @@ class _ConvWriter(Writer):
         sizes = [self.next_index() for _ in range(6)]
         self.images, self.height, self.width, self.channels, self.line, self.scratch_size = sizes
         self.scratch, self.table, self.weight = (self.next_floats() for _ in range(3))
+        self.scratch.padded = True
         self.x, self.result = map(self.next_floats, dtypes[:2])
         self.grad_dtype = dtypes[-1]
 

@@ -190,36 +190,50 @@ class Floats:
     """A pointer to values. `floats + n` is the pointer n values on; `floats[n]` the vector there.
 
     They may be stored as bfloat16, and are float32 once loaded. In a partial vector, the spare lanes load as zero
-    and are not stored.
+    and are not stored, unless the values are `padded` to whole vectors.
     """
 
-    def __init__(self, writer: Writer, pointer: ir.Value, dtype: torch.dtype) -> None:
+    def __init__(self, writer: Writer, pointer: ir.Value, dtype: torch.dtype, padded: bool = False) -> None:
         self.writer, self.builder, self.pointer, self.dtype = writer, writer.builder, pointer, dtype
-        self.element = {torch.float32: FLOAT, torch.bfloat16: INT16}[dtype]
+        self.element, self.padded = {torch.float32: FLOAT, torch.bfloat16: INT16}[dtype], padded
 
     def __add__(self, offset: Value | int) -> Floats:
-        steps = [self.writer.index(offset).ir]
-        return Floats(
-            self.writer, self.builder.gep(self.pointer, steps, source_etype=self.element), self.dtype
+        pointer = self.builder.gep(self.pointer, [self.writer.index(offset).ir], source_etype=self.element)
+        return Floats(self.writer, pointer, self.dtype, self.padded)
+
+    def _masking(self, action: str) -> tuple[str, ir.Value, ir.Value] | None:
+        """For a partial vector: LLVM's function, the alignment and the mask. Shuffles can make LLVM 22 abort."""
+        lanes, used = self.writer.lanes, self.writer.used_lanes
+        if self.padded or not used:
+            return None
+        mask = ir.Constant(ir.VectorType(ir.IntType(1), lanes), [lane < used for lane in range(lanes)])
+        return (
+            f"llvm.masked.{action}.v{lanes}{self.element.intrinsic_name}.p0",
+            INT32(self.dtype.itemsize),
+            mask,
         )
 
-    def _load(self, offset: Value | int, kind: ir.Type) -> Value:
-        stored = self.builder.load((self + offset).pointer, typ=kind, align=self.dtype.itemsize)
+    def _as_float32(self, stored: ir.Value) -> Value:
         return Value(self.builder, stored if self.element is FLOAT else _from_bfloat16(self.builder, stored))
 
     def __getitem__(self, offset: Value | int) -> Value:
-        lanes, used = self.writer.lanes, self.writer.used_lanes
-        vector = self._load(offset, ir.VectorType(self.element, used or lanes))
-        return vector.shuffle(vector.like(0), [min(lane, used) for lane in range(lanes)]) if used else vector
+        kind, pointer = ir.VectorType(self.element, self.writer.lanes), (self + offset).pointer
+        if masking := self._masking("load"):
+            name, *how = masking
+            return self._as_float32(_call(self.builder, name, kind, pointer, *how, ir.Constant(kind, None)))
+        return self._as_float32(self.builder.load(pointer, typ=kind, align=self.dtype.itemsize))
 
     def __setitem__(self, offset: Value | int, value: Value) -> None:
-        if used := self.writer.used_lanes:
-            value = value.shuffle(value, range(used))
         stored = value.ir if self.element is FLOAT else _to_bfloat16(self.builder, value.ir)
-        self.builder.store(stored, (self + offset).pointer, align=self.dtype.itemsize)
+        if masking := self._masking("store"):
+            name, *how = masking
+            _call(self.builder, name, ir.VoidType(), stored, (self + offset).pointer, *how)
+        else:
+            self.builder.store(stored, (self + offset).pointer, align=self.dtype.itemsize)
 
     def scalar(self, offset: Value | int) -> Value:
-        return self._load(offset, self.element)
+        pointer = (self + offset).pointer
+        return self._as_float32(self.builder.load(pointer, typ=self.element, align=self.dtype.itemsize))
 
     def is_given(self) -> Value:
         """False where the argument was None."""
