@@ -138,6 +138,12 @@ def test_threads_and_tiles_cut_through_images(dim, lanes, three_threads, monkeyp
     assert all(map(torch.equal, *(derivatives(nn.Module.__call__, module, x, 1) for _ in range(2))))
 
 
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_a_block_with_one_channel_more_than_whole_vectors(lanes, monkeypatch):
+    monkeypatch.setattr(maps, "host_lanes", lambda: lanes)
+    assert_matches(block(2 * lanes + 1, 1, "AxisMixer"), channels_last(2, 2 * lanes + 1, 5, 6))
+
+
 def test_gelu_over_its_whole_range():
     far = torch.tensor([1e4, 1e30, 1e-30, 0.0]).outer(torch.tensor([1, -1])).flatten()
     values = torch.cat([torch.linspace(-12, 12, 4088), far]).view(-1, 16, 1, 1).requires_grad_()
