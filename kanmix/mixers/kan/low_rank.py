@@ -17,11 +17,18 @@ def resample_factors(p: Tensor, q: Tensor, height: int, width: int, period: int)
     would grow with the image.
     """
     area_ratio = (p.shape[1] * p.shape[2]) / (height * width)
-    factors = F.pad(torch.stack([p * area_ratio, q]), [0, -p.shape[2] % period, 0, -p.shape[1] % period])
-    patches = [(height + period - 1) // period, (width + period - 1) // period]
-    places = F.interpolate(F.pixel_unshuffle(factors, period), patches, mode="bilinear", align_corners=False)
-    factors = F.pixel_shuffle(places, period).narrow(2, 0, height).narrow(3, 0, width)
-    return factors[0], factors[1]
+    down, across = _resampling(p, p.shape[1], height, period), _resampling(p, p.shape[2], width, period).t()
+    return (down * area_ratio) @ (p @ across), down @ (q @ across)
+
+
+def _resampling(like: Tensor, old: int, new: int, period: int) -> Tensor:
+    """(new, old): linear interpolation along one axis. As a product it is several times as fast as on the images."""
+    patches, new_patches = (old + period - 1) // period, (new + period - 1) // period
+    each_patch = torch.eye(patches, dtype=like.dtype, device=like.device)[None, None]
+    shares = F.interpolate(each_patch, [new_patches, patches], mode="bilinear", align_corners=False)
+    same_place = torch.eye(period, dtype=like.dtype, device=like.device)[:, None]
+    matrix = (shares.view(new_patches, 1, patches, 1) * same_place).flatten(2).flatten(0, 1)
+    return matrix.narrow(0, 0, new).narrow(1, 0, old)
 
 
 @MIXERS.register_module()
