@@ -6,7 +6,7 @@ layer before and after GELU. On every device GELU is recomputed. The CPU kernels
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -45,8 +45,18 @@ def _widen(normed: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(normed.permute(0, 2, 3, 1), weight.flatten(1), bias)
 
 
-def _narrow(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return F.linear(F.gelu(hidden), weight.flatten(1), bias).permute(0, 3, 1, 2)
+def _narrow(
+    hidden: Tensor, weight: Tensor, bias: Tensor, gelu: Callable[[Tensor], Tensor] = F.gelu
+) -> Tensor:
+    return F.linear(gelu(hidden), weight.flatten(1), bias).permute(0, 3, 1, 2)
+
+
+@opaque("gelu", lambda hidden: [hidden.new_empty(hidden.shape)])
+def _cpu_gelu(hidden: Tensor) -> list[Tensor]:
+    """For inference, where it is faster than the compiler's own."""
+    out = hidden.new_empty(hidden.shape)
+    kernels_for("cpu", "mlp").gelu(hidden.contiguous().flatten(0, 2), out)
+    return [out]
 
 
 def _lean_mlp(normed: Tensor, *layers: Tensor) -> Tensor:
@@ -54,10 +64,10 @@ def _lean_mlp(normed: Tensor, *layers: Tensor) -> Tensor:
     on_cpu, with_grad = suit_cpu_kernels(normed, *layers), torch.is_grad_enabled()
     if not torch.compiler.is_compiling() and (on_cpu or with_grad):
         return _Mlp.apply(normed, on_cpu, with_grad, *layers)
-    if not with_grad:
-        return plain_mlp(normed, *layers)
-    hidden = _widen(normed, *layers[:2])
-    return checkpoint(_narrow, hidden, *layers[2:], use_reentrant=False, preserve_rng_state=False)
+    hidden, (w2, b2) = _widen(normed, *layers[:2]), layers[2:]
+    if with_grad:
+        return checkpoint(_narrow, hidden, w2, b2, use_reentrant=False, preserve_rng_state=False)
+    return _narrow(hidden, w2, b2, (lambda values: _cpu_gelu(values)[0]) if on_cpu else F.gelu)
 
 
 def add_mlp(

@@ -329,3 +329,14 @@ def test_compiled_it_runs_the_same_kernels():
     )
     names = "add_mlp", "add_normed", "kan_conv", "convolve_taps", "tap_gradient"
     assert {f"kanmix.{name}.default" for name in names} <= operators
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_compiled_inference_under_autocast_is_the_eager_one():
+    torch.manual_seed(0)
+    module, x = block(16, 4, "Identity").eval(), channels_last(2, 16, 5, 6)
+    with torch.autocast("cpu"), torch.profiler.profile() as profile:
+        found, wanted = torch.compile(module, backend="aot_eager", fullgraph=True)(x), module(x)
+    torch.testing.assert_close(found, wanted)
+    assert "kanmix::gelu" in {event.name for event in profile.events()}
