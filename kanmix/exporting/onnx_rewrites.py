@@ -22,7 +22,7 @@ def _gelu(op: Any, x: Any) -> Any:
 
 def _fusable_gelu(op: Any, x: ir.Value) -> Any:
     """ONNX Runtime makes one step of these five, but only in this order."""
-    twice_the_share = op.Add(op.Erf(op.Div(x, _number(op, math.sqrt(2), x))), _number(op, 1, x))
+    twice_the_share = op.Add(op.Erf(op.Div(x, _number(op, math.sqrt(2), x))), _number(op, 1.0, x))
     return op.Mul(op.Mul(x, twice_the_share), _number(op, 0.5, x))
 
 

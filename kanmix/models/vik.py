@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ..errors import KanmixError, check_int, unknown
@@ -43,6 +42,9 @@ class ViK(nn.Module):
         [(1, 64, 8, 12), (1, 128, 4, 6)]
     """
 
+    #: Whether its maps stay in the blocks' memory format. A neck or a head that calls view() cannot take that.
+    keeps_channels_last = False
+
     def __init__(
         self,
         arch: str | Mapping[str, Any] = "small",
@@ -57,8 +59,6 @@ class ViK(nn.Module):
     ) -> None:
         super().__init__()
         spec = resolve_arch(arch)
-        #: Of the maps that it returns. The blocks' own is channels last, but necks and heads may call view().
-        self.memory_format = torch.contiguous_format
         self.last_stage = len(spec.dims) - 1
         self.out_indices = _stage_indices(out_indices, len(spec.dims))
         self.out_channels = [spec.dims[index] for index in self.out_indices]
@@ -110,7 +110,7 @@ class ViK(nn.Module):
             x = stage(x)
             if index in self.out_indices:
                 normed = normalize(self._out_norm(index), x)
-                outputs[index] = normed.contiguous(memory_format=self.memory_format)
+                outputs[index] = normed if self.keeps_channels_last else normed.contiguous()
         return tuple(outputs[index] for index in self.out_indices)
 
 

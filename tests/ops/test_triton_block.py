@@ -27,6 +27,7 @@ def on_kernels(monkeypatch):
     monkeypatch.setattr(dispatch, "LEAST_GPU_VALUES", 1)
     if not HAS_GPU:
         monkeypatch.setattr(dispatch, "_is_on_gpu", lambda x: True)
+        monkeypatch.setattr(dispatch, "_CPU_MAP_DTYPES", ())  # or the CPU's kernels would run first
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)

@@ -48,7 +48,7 @@ class UShapedSegmenter(EncoderDecoder):
     def _init_decode_head(self, decode_head: Any) -> None:
         backbone, finest_stride = self._settings
         if isinstance(self.backbone, ViK):
-            self.backbone.memory_format = torch.channels_last
+            self.backbone.keeps_channels_last = True
         self.in_channels = backbone.get("in_channels", 3)
         with evaluating(self.backbone), torch.no_grad():
             maps = self.backbone(torch.zeros(1, self.in_channels, _PROBED_SIDE, _PROBED_SIDE))
