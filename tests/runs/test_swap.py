@@ -151,6 +151,7 @@ def test_each_image_is_decoded_once(source, data, tmp_path, monkeypatch):
     assert sorted(decoded) == sorted(map(str, data.rglob("*.png")))
 
 
+@pytest.mark.slow
 def test_validation_images_do_not_shape_the_model(source, data, tmp_path):
     first = kanmix.swap_pretrained(source, data, tmp_path / "a", steps=4)
     for file in data.glob("val/*/*.png"):

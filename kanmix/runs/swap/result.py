@@ -22,12 +22,12 @@ class Validation:
     """Compares a student with its teacher on a run's validation images, each time that it is called."""
 
     def __init__(self, runner: Any, host: Host, most_images: int) -> None:
-        self.dataset, self.preprocess = runner.val_dataloader.dataset, runner.model.data_preprocessor
-        samples, self.class_count = self.dataset.part.samples, host.settings.get("num_classes", 0)
+        dataset, self.preprocess = runner.val_dataloader.dataset, runner.model.data_preprocessor
+        samples, self.class_count = dataset.part.samples, host.settings.get("num_classes", 0)
         drawn = random.Random(runner.seed).sample(range(len(samples)), min(most_images, len(samples)))
         self.indices = sorted(drawn)
         self.loader = with_batches(runner.val_dataloader, BatchSampler(self.indices, _BATCH, drop_last=False))
-        found = self.dataset.description.classes
+        found = dataset.description.classes
         names, how = match_classes(host, found)
         self.labels = [names.index(samples[index].label) for index in self.indices] if how else None
         if how:
